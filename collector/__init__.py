@@ -1,0 +1,1 @@
+"""The rig's end: act, journal, upload, fetch the policy."""

@@ -1,0 +1,136 @@
+"""A policy as it is stored: policy.json beside weights.safetensors, and the pointers that lead to them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import safetensors.numpy
+
+from slowloop.contract import keys
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.errors import StoreError, UsageError, require_known_format
+from slowloop.contract.store import Store
+
+BUNDLE_FORMAT = 1
+POINTER_FORMAT = 1
+MANIFEST = "policy.json"
+WEIGHTS = "weights.safetensors"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def require_checksum(what: str, data: bytes, expected: str) -> bytes:
+    if sha256(data) != expected:
+        raise StoreError(f"{what} does not match its checksum, so it is damaged. Run `slowloop verify` on the store.")
+    return data
+
+
+def read_checked(store: Store, key: str, expected_sha256: str) -> bytes:
+    data = store.read_if_present(key)
+    if data is None:
+        raise StoreError(f"{store.url}/{key} is missing. Restore it from a backup, then run `slowloop verify`.")
+    return require_checksum(f"{store.url}/{key}", data, expected_sha256)
+
+
+@dataclass(frozen=True)
+class BundleRef:
+    version: int
+    folder: str
+    sha256: str  # Of the manifest, which holds that of the weights.
+
+
+@dataclass(frozen=True)
+class Bundle:
+    version: int
+    architecture: Architecture
+    tensors: Tensors
+    experiment: str = ""
+    guards: dict[str, Any] = field(default_factory=dict)  # The `guards` settings when the bundle was made.
+
+    def to_files(self) -> dict[str, bytes]:
+        weights = safetensors.numpy.save({name: tensor.copy(order="C") for name, tensor in self.tensors.items()})
+        manifest = {
+            "format": BUNDLE_FORMAT,
+            "experiment": self.experiment,
+            "version": self.version,
+            **self.architecture.to_json(),
+            "guards": self.guards,
+            "weights_sha256": sha256(weights),
+        }
+        return {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], where: str) -> Self:
+        manifest = _parse(files[MANIFEST], f"{where}/{MANIFEST}", BUNDLE_FORMAT)
+        weights = require_checksum(f"{where}/{WEIGHTS}", files[WEIGHTS], manifest["weights_sha256"])
+        tensors = safetensors.numpy.load(weights)
+        architecture = Architecture.from_json(manifest)
+        return cls(manifest["version"], architecture, tensors, manifest["experiment"], manifest["guards"])
+
+    def write(self, store: Store, folder: str) -> BundleRef:
+        files = self.to_files()
+        for name, data in files.items():
+            store.write(f"{folder}/{name}", data)
+        return BundleRef(self.version, folder, sha256(files[MANIFEST]))
+
+    @classmethod
+    def read(cls, store: Store, ref: BundleRef) -> Self:
+        manifest = read_checked(store, f"{ref.folder}/{MANIFEST}", ref.sha256)
+        expected = _parse(manifest, f"{store.url}/{ref.folder}/{MANIFEST}", BUNDLE_FORMAT)["weights_sha256"]
+        weights = read_checked(store, f"{ref.folder}/{WEIGHTS}", expected)
+        return cls.from_files({MANIFEST: manifest, WEIGHTS: weights}, f"{store.url}/{ref.folder}")
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The content of current.json, and of the pointer that each version has."""
+
+    experiment_id: str
+    ledger: int  # A collector never follows a lower number than it has seen.
+    policy: BundleRef
+    latest_version: int  # Every version up to this one has its own pointer.
+    canary: BundleRef | None = None  # A candidate that plays `canary_share` of the episodes.
+    canary_share: float = 0.0
+
+    def to_bytes(self) -> bytes:
+        record = {"format": POINTER_FORMAT, "version": self.policy.version, **asdict(self)}
+        return json.dumps(record, indent=2).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, where: str) -> Self:
+        record = _parse(data, where, POINTER_FORMAT)
+        try:
+            canary = BundleRef(**record["canary"]) if record["canary"] else None
+            head = (record["experiment_id"], record["ledger"], BundleRef(**record["policy"]), record["latest_version"])
+            return cls(*head, canary, record["canary_share"])
+        except (KeyError, TypeError) as error:
+            raise _damaged(where) from error
+
+    @classmethod
+    def read(cls, store: Store, version: int | None = None) -> Self:
+        key = keys.CURRENT if version is None else keys.version_pointer(version)
+        data = store.read_if_present(key)
+        if data is not None:
+            return cls.from_bytes(data, f"{store.url}/{key}")
+        if version is not None:
+            raise UsageError(f"{store.url} has no policy {version}. Its versions are 0 to {cls.read(store).latest_version}.")
+        raise StoreError(f"{store.url} has no {key}. Check the path, or create the store with `slowloop init`.")
+
+
+def _parse(data: bytes, where: str, known_format: int) -> dict[str, Any]:
+    try:
+        record = json.loads(data)
+    except ValueError as error:
+        raise _damaged(where) from error
+    if not isinstance(record, dict):
+        raise _damaged(where)
+    require_known_format(where, record.get("format"), known_format)
+    return record
+
+
+def _damaged(where: str) -> StoreError:
+    return StoreError(f"{where} is damaged. Run `slowloop verify` on the store.")

@@ -1,0 +1,79 @@
+"""The policy network's forward pass in numpy. `architecture` describes it."""
+
+import numpy as np
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.spaces import Array
+
+
+class Network:
+    """Works in float64, so that an answer does not depend on the batch around it."""
+
+    def __init__(self, architecture: Architecture, tensors: Tensors) -> None:
+        self._architecture = architecture
+        self._encoder = ObservationEncoder(architecture.observation)
+        self._tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
+        self._body = [self._layer(f"body.{index}") for index in range(len(architecture.hidden))]
+        self._head = self._layer("head")
+
+    def forward(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
+        """The head's outputs and the next recurrent state, for a batch."""
+        hidden = self._embed(observations)
+        if self._architecture.recurrent:
+            state = self._remember(hidden, self._start(len(hidden)) if state is None else state)
+            hidden = state[:, : self._architecture.recurrent_size]
+        return hidden @ self._head[0] + self._head[1], state
+
+    def forward_sequence(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
+        """As `forward`, for consecutive steps of one episode. The state is [1, state_size]."""
+        if not self._architecture.recurrent:
+            return self.forward(observations, None)
+        state = self._start(1) if state is None else state
+        remembered = np.empty((len(observations), self._architecture.recurrent_size))
+        for index, hidden in enumerate(self._embed(observations)):
+            state = self._remember(hidden[None], state)
+            remembered[index] = state[0, : self._architecture.recurrent_size]
+        return remembered @ self._head[0] + self._head[1], state
+
+    def _start(self, count: int) -> Array:
+        return np.zeros((count, self._architecture.state_size))
+
+    def _layer(self, name: str) -> tuple[Array, Array]:
+        return np.ascontiguousarray(self._tensors[f"{name}.weight"].T), self._tensors[f"{name}.bias"]
+
+    def _embed(self, observations: Array) -> Array:
+        hidden: Array = (self._encoder.features(observations) - self._tensors["obs.mean"]) / self._tensors["obs.std"]
+        if (limit := self._architecture.observation_clip) is not None:
+            hidden = hidden.clip(-limit, limit)
+        if self._architecture.convolutions:
+            seen = [self._convolve(index, image) for index, image in enumerate(self._encoder.images(observations))]
+            hidden = np.concatenate([hidden, *seen], axis=1)
+        for weight, bias in self._body:
+            hidden = hidden @ weight + bias
+            hidden = np.tanh(hidden) if self._architecture.activation == "tanh" else np.maximum(hidden, 0)
+        return hidden
+
+    def _convolve(self, index: int, image: Array) -> Array:
+        for layer, (_, kernel, stride) in enumerate(self._architecture.convolutions[index]):
+            weight, bias = (self._tensors[f"conv.{index}.{layer}.{part}"] for part in ("weight", "bias"))
+            windows = np.lib.stride_tricks.sliding_window_view(image, (kernel, kernel), axis=(2, 3))
+            image = np.tensordot(windows[:, :, ::stride, ::stride], weight, axes=([1, 4, 5], [1, 2, 3])) + bias
+            image = np.maximum(image, 0).transpose(0, 3, 1, 2)
+        return image.reshape(len(image), -1)
+
+    def _remember(self, inputs: Array, state: Array) -> Array:
+        size, tensors = self._architecture.recurrent_size, self._tensors
+        from_input = inputs @ tensors["memory.weight_ih"].T + tensors["memory.bias_ih"]
+        from_state = state[:, :size] @ tensors["memory.weight_hh"].T + tensors["memory.bias_hh"]
+        if self._architecture.recurrent == "gru":
+            reset, keep = np.split(_sigmoid(from_input[:, : 2 * size] + from_state[:, : 2 * size]), 2, axis=1)
+            proposal = np.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
+            return np.asarray((1 - keep) * proposal + keep * state)
+        admit, keep, proposal, emit = np.split(from_input + from_state, 4, axis=1)
+        cell = _sigmoid(keep) * state[:, size:] + _sigmoid(admit) * np.tanh(proposal)
+        return np.concatenate([_sigmoid(emit) * np.tanh(cell), cell], axis=1)
+
+
+def _sigmoid(values: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * values))

@@ -1,0 +1,132 @@
+"""A published policy, on numpy alone."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from slowloop.contract.bundle import MANIFEST, WEIGHTS, Bundle, Pointer
+from slowloop.contract.distribution import ActionDistribution
+from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.errors import DataError, UsageError
+from slowloop.contract.network import Network
+from slowloop.contract.spaces import Array, to_batch, to_user
+from slowloop.contract.store import StoreLike, open_store
+
+
+class Policy:
+    """Takes one observation or a batch, in the user's units, and keeps no state between calls.
+
+    `mask` has a flag for each value of each discrete choice, true where it is allowed. A recurrent policy starts an
+    episode with `state=None`; `step` returns the state to pass with the next observation.
+    """
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self.version = bundle.version
+        self.observation_space = bundle.architecture.observation
+        self.action_space = bundle.architecture.action
+        self.layout = ActionLayout(self.action_space)
+        self._network = Network(bundle.architecture, bundle.tensors)
+        self._centre, self._scale = bundle.tensors["action.centre"], bundle.tensors["action.scale"]
+        self._std = self._scale * np.exp(bundle.tensors["log_std"].astype(np.float64))
+
+    @classmethod
+    def load(cls, store: StoreLike, version: int | None = None) -> Self:
+        """The current policy of a store, or the given version."""
+        opened = open_store(store)
+        return cls(Bundle.read(opened, Pointer.read(opened, version).policy))
+
+    @classmethod
+    def from_folder(cls, folder: str | os.PathLike[str]) -> Self:
+        """A bundle that was copied out of its store."""
+        try:
+            files = {name: Path(folder, name).read_bytes() for name in (MANIFEST, WEIGHTS)}
+        except FileNotFoundError as error:
+            raise UsageError(f"{error.filename} is missing. A bundle is {MANIFEST} and {WEIGHTS}.") from None
+        return cls(Bundle.from_files(files, os.fspath(folder)))
+
+    def act(
+        self,
+        obs: Any,
+        explore: bool = False,
+        *,
+        mask: Any = None,
+        state: Any = None,
+        generator: np.random.Generator | None = None,
+    ) -> Any:
+        """The most likely action, or a random draw if `explore`. Always inside the bounds."""
+        return self.step(obs, explore, mask=mask, state=state, generator=generator)[0]
+
+    def step(
+        self,
+        obs: Any,
+        explore: bool = False,
+        *,
+        mask: Any = None,
+        state: Any = None,
+        generator: np.random.Generator | None = None,
+    ) -> tuple[Any, Array | None]:
+        """As `act`, together with the next recurrent state."""
+        batch, single = to_batch(self.observation_space, obs, "observation")
+        distribution = self.batch_distribution(batch, mask=mask, state=state)
+        if explore:
+            actions = self.layout.clip(distribution.sample(generator or np.random.default_rng()))
+        else:
+            actions = distribution.mode()
+        return to_user(self.action_space, actions, single=single), distribution.next_state
+
+    def log_prob(self, obs: Any, action: Any, *, mask: Any = None, state: Any = None) -> Any:
+        batch, one_observation = to_batch(self.observation_space, obs, "observation")
+        actions, one_action = to_batch(self.action_space, action, "action")
+        if len(actions) != len(batch) and not one_observation:
+            raise DataError(f"{len(actions)} actions for {len(batch)} observations. Give one action for each.")
+        log_probs = self.batch_distribution(batch, mask=mask, state=state).log_prob(actions)
+        return float(log_probs[0]) if one_observation and one_action else log_probs
+
+    def distribution(self, obs: Any, *, mask: Any = None, state: Any = None) -> ActionDistribution:
+        """Always a batch: of one, for one observation."""
+        return self.batch_distribution(to_batch(self.observation_space, obs, "observation")[0], mask=mask, state=state)
+
+    def batch_distribution(
+        self, batch: Array, *, mask: Any = None, state: Any = None, consecutive: bool = False
+    ) -> ActionDistribution:
+        """For a batch that is already checked. If `consecutive`, it is the steps of one episode, in order."""
+        forward = self._network.forward_sequence if consecutive else self._network.forward
+        outputs, next_state = forward(batch, self._checked_state(state, 1 if consecutive else len(batch)))
+        count = self.layout.continuous_count
+        logits = outputs[:, count:]
+        if mask is not None:
+            logits = np.where(self.checked_mask(mask, len(batch)), logits, -np.inf)
+        mean = self._centre + self._scale * outputs[:, :count]
+        return ActionDistribution(self.layout, mean, self._std, logits, next_state)
+
+    def checked_mask(self, mask: Any, count: int) -> Array:
+        """The mask as [count, logit_count] flags."""
+        width = self.layout.logit_count
+        if not width:
+            raise UsageError("A mask needs a discrete action, and this action space has none. Leave the mask out.")
+        flags = _numbers(mask)
+        if flags is None or flags.shape not in ((width,), (count, width)) or ((flags != 0) & (flags != 1)).any():
+            raise DataError(f"A mask is {width} flags, one for each discrete value: 1 where allowed, 0 where not.")
+        allowed = np.broadcast_to(flags.astype(bool), (count, width))
+        if not all(allowed[:, part].any(axis=1).all() for part in self.layout.logit_slices):
+            raise DataError("The mask allows no value for a choice. Allow at least one.")
+        return allowed
+
+    def _checked_state(self, state: Any, count: int) -> Array | None:
+        size = self.bundle.architecture.state_size
+        if state is None or not size:
+            return None
+        values = _numbers(state)
+        if values is None or values.size != count * size:
+            raise DataError(f"A state is {size} numbers for each observation. Pass the one that `step` returned.")
+        return values.reshape(count, size)
+
+
+def _numbers(value: Any) -> Array | None:
+    try:
+        return np.asarray(value, np.float64)
+    except (TypeError, ValueError):
+        return None

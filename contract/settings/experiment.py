@@ -1,0 +1,70 @@
+"""The top level of experiment.yaml."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PlainSerializer, PlainValidator, PositiveInt, model_validator
+
+from slowloop.contract.errors import UsageError
+from slowloop.contract.settings.base import Seconds, Section
+from slowloop.contract.settings.files import FileMapping
+from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, StartSettings
+from slowloop.contract.settings.releases import CanarySettings, ReleaseMode, RollbackGuardSettings
+from slowloop.contract.settings.rig import ExportFormat, GuardSettings, RewardTiming
+from slowloop.contract.space_specs import action_space_from_spec, space_from_spec, space_to_spec
+from slowloop.contract.spaces import Space
+
+SETTINGS_FORMAT = 1
+DEFAULT_STEPS_PER_UPDATE = 512
+
+_AS_SPEC = PlainSerializer(space_to_spec)
+
+
+class Experiment(Section):
+    format: int = SETTINGS_FORMAT
+    name: Annotated[str, Field(min_length=1, max_length=200)] = "experiment"
+    observation: Annotated[Space, PlainValidator(lambda spec: space_from_spec(spec, "observation")), _AS_SPEC]
+    action: Annotated[Space, PlainValidator(lambda spec: action_space_from_spec(spec, "action")), _AS_SPEC]
+    steps_per_update: PositiveInt | None = None
+    episodes_per_update: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+
+    start: StartSettings = StartSettings()
+    network: NetworkSettings = NetworkSettings()
+    ppo: PPOSettings = PPOSettings()
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+
+    files: tuple[FileMapping, ...] = ()
+    audit: Literal["warn", "strict", "off"] = "warn"
+    archive_after: Seconds | None = None
+    dask: str | None = None  # A scheduler's address, or "local".
+
+    rewards: RewardTiming = "each_step"
+    reward_wait: Seconds | None = None
+    guards: GuardSettings = GuardSettings()
+    max_policy_age: Seconds | None = None
+    silent_after: Seconds | None = None
+    exports: tuple[ExportFormat, ...] = ()
+
+    release: ReleaseMode = "auto"
+    canary: CanarySettings = CanarySettings()
+    rollback_guard: RollbackGuardSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_newer_format(cls, data: Any) -> Any:
+        found = data.get("format") if isinstance(data, dict) else None
+        if isinstance(found, int) and found > SETTINGS_FORMAT:
+            raise UsageError(f"it has format {found}, and this slowloop reads up to {SETTINGS_FORMAT}. Upgrade slowloop.")
+        return data
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if self.steps_per_update and self.episodes_per_update:
+            raise ValueError("steps_per_update and episodes_per_update are both set. Keep one")
+        return self
+
+    @property
+    def threshold(self) -> tuple[int, Literal["steps", "episodes"]]:
+        if self.episodes_per_update:
+            return self.episodes_per_update, "episodes"
+        return self.steps_per_update or DEFAULT_STEPS_PER_UPDATE, "steps"

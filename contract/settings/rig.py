@@ -1,0 +1,15 @@
+"""Settings that act on the rig's side."""
+
+from typing import Any, Literal
+
+from slowloop.contract.settings.base import Section
+
+RewardTiming = Literal["each_step", "late", "episode_end"]
+ExportFormat = Literal["c", "onnx", "matlab", "json"]
+
+
+class GuardSettings(Section):
+    """They travel in every bundle."""
+
+    max_action_change: Any = None
+    fallback_action: Any = None

@@ -1,0 +1,59 @@
+"""The storage boundary. Every byte that slowloop keeps passes through these six calls."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from slowloop.contract.errors import UsageError
+
+
+class ObjectInfo(NamedTuple):
+    key: str
+    size: int
+    modified: float  # Seconds since 1970.
+    fingerprint: str  # Changes whenever the content may have.
+
+
+class Store(ABC):
+    """Keys are relative, use "/", and are never read as patterns.
+
+    A missing key raises FileNotFoundError, and any other fault a StoreError. Readers never see half of a write.
+    """
+
+    url: str  # Absolute, and free of secrets.
+
+    @abstractmethod
+    def read(self, key: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes) -> None:
+        """Create or replace."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Write only if the key is absent, and say whether it was. Of several racing calls one wins."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Deleting a missing key is no error."""
+
+    @abstractmethod
+    def info(self, key: str) -> ObjectInfo | None: ...
+
+    @abstractmethod
+    def list(self, folder: str) -> list[ObjectInfo]:
+        """Every object under the folder, at any depth, sorted by key. "" is the whole store."""
+
+    def read_if_present(self, key: str) -> bytes | None:
+        try:
+            return self.read(key)
+        except FileNotFoundError:
+            return None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url!r})"
+
+
+def require_inside(key: str) -> str:
+    if any(part in ("", ".", "..") for part in key.split("/")) or "\0" in key:
+        raise UsageError(f"{key!r} is not a key inside the store. Give a relative path with no '.' or '..' in it.")
+    return key

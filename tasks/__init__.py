@@ -1,0 +1,1 @@
+"""A thin Prefect task for each stage."""
