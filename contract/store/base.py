@@ -1,4 +1,4 @@
-"""The storage boundary. Every byte that slowloop keeps passes through these six calls."""
+"""The storage boundary. Every byte that slowloop keeps passes through these calls."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -42,6 +42,9 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str) -> list[ObjectInfo]:
         """Every object under the folder, at any depth, sorted by key. "" is the whole store."""
+
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        return self.read(key)[start : start + length]
 
     def read_if_present(self, key: str) -> bytes | None:
         try:

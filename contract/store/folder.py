@@ -21,6 +21,11 @@ class FolderStore(Store):
         with self._errors(key), open(self._path(key), "rb") as file:
             return file.read()
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        with self._errors(key), open(self._path(key), "rb") as file:
+            file.seek(start)
+            return file.read(length)
+
     def write(self, key: str, data: bytes) -> None:
         with self._errors(key, writing=True), self._staged(key, data) as temporary:
             os.replace(temporary, self._path(key))

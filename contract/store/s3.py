@@ -40,10 +40,16 @@ class S3Store(Store):
         return self._filesystem
 
     def read(self, key: str) -> bytes:
+        return self._get(key)
+
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        return self._get(key, Range=f"bytes={start}-{start + length - 1}") if length else b""
+
+    def _get(self, key: str, **request: str) -> bytes:
         from fsspec.asyn import sync
 
         async def fetch() -> bytes:
-            response = await self._s3._call_s3("get_object", **self._address(key))
+            response = await self._s3._call_s3("get_object", **self._address(key), **request)
             async with response["Body"] as body:
                 return bytes(await body.read())
 

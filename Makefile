@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+ROOMS := cli collector contract flows infra pipeline ppo_core tasks
+PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+.PHONY: install demo test test-slow lint format links
+
+install: .venv/.core
+
+demo: .venv/.core
+	$(BIN)/slowloop demo
+
+test: .venv/.dev
+	$(PYTEST)
+
+test-slow: .venv/.dev
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(PYTEST) -m slow
+
+lint: .venv/.dev links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=.links $(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
+links:
+	@mkdir -p .links/slowloop
+	@for room in $(ROOMS); do ln -sfn ../../$$room .links/slowloop/$$room; done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing slowloop into .venv. The first time takes a few minutes."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing slowloop and its test tools into .venv. The first time takes a few minutes."
+	$(INSTALL) --editable '.[dev,dask,aws]'
+	@touch $@ .venv/.core

@@ -1,0 +1,5 @@
+import sys
+
+from slowloop.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,31 @@
+"""Arguments that several commands share."""
+
+import argparse
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", metavar="STORE", help="a folder, or s3://bucket/prefix")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting, such as ppo.gamma=0.9"
+    )
+
+
+def positive_int(text: str) -> int:
+    return _whole_number(text, least=1)
+
+
+def non_negative_int(text: str) -> int:
+    return _whole_number(text, least=0)
+
+
+def _whole_number(text: str, least: int) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"give a whole number from {least} up, not {text!r}")
+    return int(text)

@@ -1,0 +1,150 @@
+"""Rows of trajectories, as readers give them and the table holds them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from slowloop.contract.spaces import Array, Space, zeros
+
+ANONYMOUS = ""  # The source of rows whose file does not give both a source and an episode.
+NO_VERSION = -1
+
+
+class Kind(IntEnum):
+    STEP = 0
+    CLOSING = 1  # The observation after a step, numbered one past it. Its end flags belong to that step.
+    REWARD = 2  # A late reward for the step with the same identity.
+
+
+# The dtype of each one-number column, and its value where a file says nothing.
+SCALARS: dict[str, tuple[str, Any]] = {
+    "kind": ("int8", Kind.STEP),
+    "source": ("int32", 0),
+    "episode": ("int64", 0),
+    "step": ("int64", 0),
+    "reward": ("float64", np.nan),
+    "terminated": ("bool", False),
+    "truncated": ("bool", False),
+    "interrupted": ("bool", False),
+    "observed": ("bool", True),
+    "policy_version": ("int32", NO_VERSION),
+    "train": ("bool", True),
+    "explore": ("bool", True),
+    "logp": ("float64", np.nan),
+    "time": ("float64", np.nan),
+    "line": ("int64", 0),
+}
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Columns of equal length, in which an identity occurs at most once for each kind of row."""
+
+    sources: tuple[str, ...]
+    kind: Array
+    source: Array  # Indexes `sources`.
+    episode: Array
+    step: Array
+    obs: Array  # A batch of the observation space. Meaningless where `observed` is false.
+    action: Array  # A batch of the action space, as the policy chose it. Zeros unless the row is a step.
+    reward: Array  # NaN while blank.
+    terminated: Array
+    truncated: Array
+    interrupted: Array  # Truncated by the collector, not by the task, so the episode's return says little.
+    observed: Array  # False for a late reward, an abandoned episode's closing row, and a hidden step that saw NaN.
+    policy_version: Array
+    train: Array
+    explore: Array
+    logp: Array
+    time: Array  # The file's own numbers, or seconds since 1970 where it has dates.
+    line: Array  # The row's number in its file, as an editor or a spreadsheet shows it.
+    applied_action: Array | None = None  # Equal to `action` where the file has none.
+    action_mask: Array | None = None  # [rows, logit_count] flags; all true where the file has none.
+    state: Array | None = None  # [rows, state_size] float32, before the step; NaN where the file has none.
+    extras: dict[str, pa.Array] = field(default_factory=dict)  # The file's other columns, under their own names.
+
+    @classmethod
+    def build(
+        cls, count: int, observation: Space, action_space: Space, sources: Sequence[str] = (ANONYMOUS,), **columns: Any
+    ) -> Self:
+        """Columns that are left out get their defaults, and one number stands for a whole column."""
+        for name, (dtype, default) in SCALARS.items():
+            given = np.asarray(columns.get(name, default), dtype)
+            columns[name] = given if given.ndim else np.full(count, given)
+        for name, space in (("obs", observation), ("action", action_space)):
+            if name not in columns:
+                columns[name] = zeros(space, count)
+        return cls(tuple(sources), **columns)
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    @property
+    def is_step(self) -> Array:
+        return np.asarray(self.kind == Kind.STEP)
+
+    def arrays(self) -> dict[str, Array]:
+        return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), np.ndarray)}
+
+    def take(self, rows: Array) -> Self:
+        """The rows with these indices, or where this mask is true."""
+        indices = np.flatnonzero(rows) if rows.dtype == bool else rows
+        taken: dict[str, Any] = {name: column[indices] for name, column in self.arrays().items()}
+        return replace(self, **taken, extras={name: column.take(indices) for name, column in self.extras.items()})
+
+    @classmethod
+    def concat(cls, blocks: Sequence[Self]) -> Self:
+        """At least one block. An extra column whose type differs between blocks becomes text."""
+        if len(blocks) == 1:
+            return blocks[0]
+        sources, source = merge_sources([(block.sources, block.source) for block in blocks])
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(block, name) for block in blocks]) for name in (*SCALARS, "obs", "action")
+        }
+        if any(block.applied_action is not None for block in blocks):
+            applied = [block.action if block.applied_action is None else block.applied_action for block in blocks]
+            columns["applied_action"] = np.concatenate(applied)
+        for name, absent in (("action_mask", True), ("state", np.nan)):
+            columns[name] = _join_optional([getattr(block, name) for block in blocks], blocks, absent)
+        names = dict.fromkeys(name for block in blocks for name in block.extras)
+        extras = {name: _join_extra(name, blocks) for name in names}
+        return cls(sources, **(columns | {"source": source}), extras=extras)
+
+
+def merge_sources(parts: Sequence[tuple[Sequence[str], Array]]) -> tuple[tuple[str, ...], Array]:
+    """Join columns of codes that each have their own list of names."""
+    codes: dict[str, int] = {}
+    columns = [np.array([codes.setdefault(name, len(codes)) for name in names], np.int32)[own] for names, own in parts]
+    return tuple(codes), np.concatenate([np.zeros(0, np.int32), *columns])
+
+
+def episode_number(name: str) -> int:
+    """An episode that is named by text gets a negative number, and keeps its name in the column `episode_id`."""
+    return -1 - (int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 2)
+
+
+def _join_optional(columns: list[Array | None], blocks: Sequence[Steps], absent: float) -> Array | None:
+    model = next((column for column in columns if column is not None), None)
+    if model is None:
+        return None
+    return np.concatenate(
+        [
+            np.full((len(block), model.shape[1]), absent, model.dtype) if column is None else column
+            for column, block in zip(columns, blocks, strict=True)
+        ]
+    )
+
+
+def _join_extra(name: str, blocks: Sequence[Steps]) -> pa.Array:
+    columns = [block.extras.get(name, pa.nulls(len(block))) for block in blocks]
+    try:
+        tables = [pa.table({"value": column}) for column in columns]
+        return pa.concat_tables(tables, promote_options="permissive")["value"].combine_chunks()
+    except pa.ArrowException:
+        values = [value for column in columns for value in column.to_pylist()]
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
