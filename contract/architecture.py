@@ -38,7 +38,11 @@ class Architecture:
 
     def to_json(self) -> dict[str, Any]:
         network = {key: value for key, value in vars(self).items() if key not in ("observation", "action")}
-        return {"observation": space_to_spec(self.observation), "action": space_to_spec(self.action), "network": network}
+        return {
+            "observation": space_to_spec(self.observation),
+            "action": space_to_spec(self.action),
+            "network": network,
+        }
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:

@@ -117,7 +117,9 @@ class Pointer:
         if data is not None:
             return cls.from_bytes(data, f"{store.url}/{key}")
         if version is not None:
-            raise UsageError(f"{store.url} has no policy {version}. Its versions are 0 to {cls.read(store).latest_version}.")
+            raise UsageError(
+                f"{store.url} has no policy {version}. Its versions are 0 to {cls.read(store).latest_version}."
+            )
         raise StoreError(f"{store.url} has no {key}. Check the path, or create the store with `slowloop init`.")
 
 

@@ -188,7 +188,9 @@ def _leaf_to_batch(leaf: Leaf, value: Any, what: str, allow_nan: bool) -> tuple[
         if wrong.any():
             row, element = np.argwhere(wrong)[0]
             first, count = leaf.starts[element], leaf.counts[element]
-            raise DataError(f"The {what} is {flat[row, element]}; give a whole number from {first} to {first + count - 1}.")
+            raise DataError(
+                f"The {what} is {flat[row, element]}; give a whole number from {first} to {first + count - 1}."
+            )
     elif not leaf.dtype.startswith("float") and flat.dtype != leaf.dtype:
         limits = np.iinfo(leaf.dtype)
         if not ((flat >= limits.min) & (flat <= limits.max) & (flat == np.floor(flat))).all():

@@ -54,7 +54,9 @@ class Experiment(Section):
     def _refuse_newer_format(cls, data: Any) -> Any:
         found = data.get("format") if isinstance(data, dict) else None
         if isinstance(found, int) and found > SETTINGS_FORMAT:
-            raise UsageError(f"it has format {found}, and this slowloop reads up to {SETTINGS_FORMAT}. Upgrade slowloop.")
+            raise UsageError(
+                f"it has format {found}, and this slowloop reads up to {SETTINGS_FORMAT}. Upgrade slowloop."
+            )
         return data
 
     @model_validator(mode="after")

@@ -113,7 +113,9 @@ def _raw(key: str) -> str:
 
 def _describe(key: str, status: os.stat_result) -> ObjectInfo:
     # The change time catches a rewrite that kept the size and restored the modification time, as `cp -p` does.
-    return ObjectInfo(key, status.st_size, status.st_mtime, f"{status.st_size}-{status.st_ctime_ns}-{status.st_mtime_ns}")
+    return ObjectInfo(
+        key, status.st_size, status.st_mtime, f"{status.st_size}-{status.st_ctime_ns}-{status.st_mtime_ns}"
+    )
 
 
 def _make_folder(folder: str) -> None:

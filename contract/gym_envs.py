@@ -1,0 +1,72 @@
+"""Gymnasium environments, which stand in for a rig in `collect`, `evaluate` and `demo`."""
+
+from typing import Any
+
+import numpy as np
+
+from slowloop.contract.errors import UsageError
+from slowloop.contract.space_specs import action_space_from_spec, space_from_spec, space_to_spec
+from slowloop.contract.spaces import Space, leaves
+
+
+def make_env(env_id: str) -> Any:
+    """`env_id` is a registered name, or module:name for one that a module of yours registers."""
+    try:
+        import gymnasium
+    except ImportError as error:
+        raise UsageError("--env needs the gymnasium package: pip install gymnasium") from error
+    try:
+        return gymnasium.make(env_id)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise UsageError(f"Gymnasium cannot make {env_id!r}: {error}") from None
+
+
+def spaces_of(env: Any) -> tuple[Space, Space]:
+    return (
+        space_from_spec(_spec(env.observation_space), "observation"),
+        action_space_from_spec(_spec(env.action_space), "action"),
+    )
+
+
+def require_same_spaces(env: Any, observation: Space, action: Space) -> None:
+    """Bounds, names and float widths may differ: they do not change what a value means."""
+    for what, found, expected in zip(("observation", "action"), spaces_of(env), (observation, action), strict=True):
+        if _outline(found) != _outline(expected):
+            raise UsageError(
+                f"The environment's {what} space is {space_to_spec(found)}, and the store's is "
+                f"{space_to_spec(expected)}. Use the environment that the store was made for."
+            )
+
+
+def mask_of(info: dict[str, Any]) -> Any:
+    """The action mask that an environment reports, or None."""
+    mask = info.get("action_mask")
+    return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else mask
+
+
+def _outline(space: Space) -> list[tuple[object, ...]]:
+    return [
+        (path, type(leaf), leaf.shape, getattr(leaf, "counts", ()), getattr(leaf, "starts", ()))
+        for path, leaf in leaves(space)
+    ]
+
+
+def _spec(space: Any) -> dict[str, Any]:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict):
+        return {"type": "dict", "spaces": {key: _spec(inner) for key, inner in space.items()}}
+    if isinstance(space, spaces.Box):
+        # Through text, so that a float32 bound of 4.8 is written as 4.8.
+        low, high = (side.ravel().astype(str).astype(float).tolist() for side in (space.low, space.high))
+        return {"type": "box", "shape": list(space.shape) or [1], "low": low, "high": high, "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1 and not space.start.any():
+        return {"type": "multi_discrete", "nvec": space.nvec.tolist()}
+    if isinstance(space, spaces.MultiBinary) and len(space.shape) == 1:
+        return {"type": "multi_binary", "n": int(space.shape[0])}
+    raise UsageError(
+        f"slowloop has no space like {space}. Wrap the environment so that it uses Box, Discrete, MultiDiscrete, "
+        "MultiBinary or Dict."
+    )
