@@ -1,20 +1,31 @@
 """Settings of the networks, of policy 0 and of the update."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import (
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from slowloop.contract.architecture import Activation, Recurrence
 from slowloop.contract.settings.base import Section
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Width = Annotated[int, Field(ge=1, le=8192)]
 
 
 class NetworkSettings(Section):
-    hidden: tuple[PositiveInt, ...] = (64, 64)
+    hidden: tuple[Width, ...] = (64, 64)
     activation: Activation = "tanh"
     recurrent: Recurrence | None = None
-    recurrent_size: PositiveInt = 64
+    recurrent_size: Width = 64
+    convolutions: tuple[tuple[Width, Width, Width], ...] | None = None  # (channels, kernel, stride)s.
 
 
 class StartSettings(Section):
@@ -24,9 +35,62 @@ class StartSettings(Section):
     spread: Any = None
 
 
+class Schedule(Section):
+    """A straight line from `start` to `end` over the first `steps` trained steps."""
+
+    start: NonNegativeFloat
+    end: NonNegativeFloat
+    steps: PositiveInt
+
+
+Scheduled = Annotated[
+    Annotated[NonNegativeFloat, Tag("number")] | Annotated[Schedule, Tag("schedule")],
+    Discriminator(lambda value: "schedule" if isinstance(value, dict | Schedule) else "number"),
+]
+
+
+def value_at(setting: float | Schedule, trained_steps: int) -> float:
+    if not isinstance(setting, Schedule):
+        return setting
+    return setting.start + (setting.end - setting.start) * min(trained_steps / setting.steps, 1.0)
+
+
+# Textbook PPO (arXiv:1707.06347): each round is used once, and its advantages are computed once.
+CLASSIC: dict[str, Any] = {
+    "window": 1,
+    "max_kl": None,
+    "gae_lambda": 0.95,
+    "learning_rate": 3e-4,
+    "minibatch": 64,
+    "epochs": 10,
+    "critic_passes": 1,
+    "critic_warmup": 0,
+    "refresh_advantages": False,
+}
+
+
 class PPOSettings(Section):
     preset: Literal["frugal", "classic"] = "frugal"
     gamma: Fraction = 0.99
+    time_unit: PositiveFloat | None = None  # If set, gamma is the discount for this much of the `time` column.
+    gae_lambda: Fraction = 0.9
     window: PositiveInt = 8  # Rounds that an update trains on, its own included.
     max_kl: PositiveFloat | None = 0.1
-    time_unit: PositiveFloat | None = None  # If set, gamma is the discount for this much of the `time` column.
+    clip: Scheduled = 0.2
+    entropy_bonus: Scheduled = 0.0
+    learning_rate: Scheduled = 1e-3
+    max_gradient_norm: PositiveFloat = 0.5
+    minibatch: PositiveInt = 256
+    epochs: PositiveInt = 20
+    critic_passes: PositiveInt = 2  # Over the data, in each epoch.
+    critic_warmup: NonNegativeInt = 10  # Epochs of the critic alone, before the actor moves.
+    refresh_advantages: bool = True  # Before every epoch.
+    sequence_length: PositiveInt = 16  # Steps that a recurrent policy's gradient reaches back.
+    threads: Annotated[int, Field(ge=1, le=256)] = 1
+
+    @model_validator(mode="after")
+    def _apply_preset(self) -> Self:
+        # Past the model's own setter, so that these still count as unset and follow a later change of preset.
+        if self.preset == "classic":
+            vars(self).update({key: value for key, value in CLASSIC.items() if key not in self.model_fields_set})
+        return self

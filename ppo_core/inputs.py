@@ -1,0 +1,62 @@
+"""A rollout's observations as a network's inputs, read in bounded batches."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.networks import Encoded
+from slowloop.ppo_core.rollout import Rows
+
+BATCH_ELEMENTS = 2**22
+BATCH_ROWS = 2048
+KEPT_ELEMENTS = 2**25  # Observations without images are encoded once and kept, up to this size.
+
+
+def batch_rows(encoder: ObservationEncoder) -> int:
+    """How many observations may be in memory at once."""
+    elements = encoder.feature_count + sum(math.prod(shape) for shape in encoder.image_shapes)
+    return max(1, min(BATCH_ROWS, BATCH_ELEMENTS // elements))
+
+
+def in_batches(rows: Array, size: int) -> Iterator[Array]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+class Inputs:
+    """Standardised with `obs.mean` and `obs.std` as they are in `tensors` now."""
+
+    def __init__(
+        self,
+        obs: Rows,
+        architecture: Architecture,
+        tensors: Tensors,
+        device: torch.device,
+        *,
+        keep: bool = True,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._obs, self._device, self._dtype = obs, device, dtype
+        self._encoder = ObservationEncoder(architecture.observation)
+        self._mean, self._std, self._clip = tensors["obs.mean"], tensors["obs.std"], architecture.observation_clip
+        self.batch_rows = batch_rows(self._encoder)
+        self.kept: torch.Tensor | None = None
+        if keep and not self._encoder.image_shapes and len(obs) * self._encoder.feature_count <= KEPT_ELEMENTS:
+            self.kept = torch.cat([self[rows].features for rows in in_batches(np.arange(len(obs)), self.batch_rows)])
+
+    def __getitem__(self, rows: Array) -> Encoded:
+        if self.kept is not None:
+            return Encoded(self.kept[torch.from_numpy(rows)])
+        batch = self._obs[rows]
+        # In float64, or a large offset would swallow the digits that matter.
+        features = (self._encoder.features(batch) - self._mean) / self._std
+        if self._clip is not None:
+            features = features.clip(-self._clip, self._clip)
+        return Encoded(self._tensor(features), [self._tensor(image) for image in self._encoder.images(batch)])
+
+    def _tensor(self, values: Array) -> torch.Tensor:
+        return torch.from_numpy(values).to(self._device, self._dtype)

@@ -1,0 +1,123 @@
+"""Everything that one update hands to the next."""
+
+from typing import Self
+
+import numpy as np
+import torch
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.encoding import ActionLayout, ObservationEncoder
+from slowloop.contract.errors import StoreError, require_known_format
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.inputs import Inputs, batch_rows, in_batches
+from slowloop.ppo_core.machine import choose_device
+from slowloop.ppo_core.networks import Network
+from slowloop.ppo_core.optimiser import Adam
+from slowloop.ppo_core.rollout import Rows
+from slowloop.ppo_core.statistics import Moments, ignore_inputs, rescale_inputs
+from slowloop.ppo_core.weights import initial_weights
+
+STATE_FORMAT = 1
+
+
+class Learner:
+    """An actor and a critic of the same shape, which share the observation statistics and nothing else."""
+
+    def __init__(self, architecture: Architecture, policy: Tensors, critic: Tensors, device: torch.device) -> None:
+        self.architecture = architecture
+        self.device = device
+        self.layout = ActionLayout(architecture.action)
+        self.encoder = ObservationEncoder(architecture.observation)
+        self.scaling = {
+            name: np.array(policy[name], np.float64)
+            for name in ("obs.mean", "obs.std", "action.centre", "action.scale")
+        }
+        self.actor, self.critic = Network(architecture, policy, device), Network(architecture, critic, device)
+        self.actor_optimiser, self.critic_optimiser = Adam(self.actor), Adam(self.critic)
+        self.moments = Moments(0, np.zeros(self.encoder.feature_count), np.zeros(self.encoder.feature_count))
+        self.value_shift, self.value_scale = 0.0, 1.0  # A value is shift + scale * the critic's output.
+        self.trained_steps = 0  # Real steps, each counted once. Schedules follow it.
+
+    @classmethod
+    def restore(
+        cls, architecture: Architecture, policy: Tensors, state: Tensors | None, *, seed: int, device: str = "cpu"
+    ) -> Self:
+        """With no `state`, the critic and the optimisers are new."""
+        chosen = choose_device(device)
+        if state is None:
+            critic = initial_weights(architecture, 1, np.random.default_rng([seed, 1]))
+            return cls(architecture, policy, critic, chosen)
+        require_known_format("The learner's state", state["format"].item() if "format" in state else None, STATE_FORMAT)
+        learner = cls(architecture, policy, _under("critic.", state), chosen)
+        if len(state["actor_optimiser.momentum"]) != len(learner.actor.flat):
+            raise StoreError("The learner's state belongs to another network. Run `slowloop verify` on the store.")
+        learner.actor_optimiser = Adam(learner.actor, _under("actor_optimiser.", state))
+        learner.critic_optimiser = Adam(learner.critic, _under("critic_optimiser.", state))
+        learner.moments = Moments(state["moments.count"].item(), state["moments.mean"], state["moments.variance"])
+        learner.value_shift, learner.value_scale = state["value.shift"].item(), state["value.scale"].item()
+        learner.trained_steps = state["trained_steps"].item()
+        return learner
+
+    def policy_tensors(self) -> Tensors:
+        return self.actor.tensors() | {name: tensor.copy() for name, tensor in self.scaling.items()}
+
+    def state_tensors(self) -> Tensors:
+        parts = {
+            "critic": self.critic,
+            "actor_optimiser": self.actor_optimiser,
+            "critic_optimiser": self.critic_optimiser,
+        }
+        return {f"{prefix}.{name}": each for prefix, part in parts.items() for name, each in part.tensors().items()} | {
+            "format": np.array([STATE_FORMAT]),
+            "moments.count": np.array([self.moments.count]),
+            "moments.mean": self.moments.mean.copy(),
+            "moments.variance": self.moments.variance.copy(),
+            "value.shift": np.array([self.value_shift]),
+            "value.scale": np.array([self.value_scale]),
+            "trained_steps": np.array([self.trained_steps]),
+        }
+
+    @torch.no_grad()
+    def head_outputs(self, obs_batch: Array) -> Array:
+        """The actor's head on each observation, from the initial recurrent state.
+
+        In float64, so that a difference from the saved bundle means a fault and never the rounding of large logits.
+        """
+        cpu = torch.device("cpu")
+        actor = Network(self.architecture, self.actor.tensors(), cpu, torch.float64)
+        inputs = Inputs(obs_batch, self.architecture, self.scaling, cpu, keep=False, dtype=torch.float64)
+        outputs = np.empty((len(obs_batch), self.layout.continuous_count + self.layout.logit_count))
+        for rows in in_batches(np.arange(len(obs_batch)), max(1, inputs.batch_rows // 8)):
+            outputs[rows] = actor(inputs[rows]).numpy()
+        return outputs
+
+    def inputs(self, obs: Rows) -> Inputs:
+        """For the actor and the critic, until the next call of `observe`."""
+        return Inputs(obs, self.architecture, self.scaling, self.device)
+
+    def observe(self, obs: Rows, rows: Array) -> None:
+        """Take these rows into the observation statistics. Neither network's outputs on them change."""
+        measured = self.encoder.is_measured
+        # Where features are clipped, no rewritten layer could undo a change of the statistics.
+        if not len(rows) or not measured.any() or self.architecture.observation_clip is not None:
+            return
+        first_fit = self.moments.count == 0
+        for batch in in_batches(rows, batch_rows(self.encoder)):
+            self.moments = self.moments.including(self.encoder.features(obs[batch]))
+        old = self.scaling["obs.mean"], self.scaling["obs.std"]
+        new = (
+            np.where(measured, self.moments.mean, old[0]),
+            np.where(measured & self.moments.varies, np.sqrt(self.moments.variance), old[1]),
+        )
+        for network in (self.actor, self.critic):
+            if first_fit and not network.layer("head")[0].any():
+                # The fresh layer was drawn for standardised features. One that has never moved has no scale yet,
+                # and must not throw the policy when it does.
+                ignore_inputs(network, measured & ~self.moments.varies)
+            else:
+                rescale_inputs(network, old, new)
+        self.scaling["obs.mean"], self.scaling["obs.std"] = new
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

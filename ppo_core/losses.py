@@ -1,0 +1,41 @@
+"""PPO's losses, one number for each row.
+
+Three policies meet here (decoupled PPO, arXiv:2110.00641). The *behaviour* policy chose the action, perhaps several
+versions ago. The *parent* is the policy at the start of this update. The third is the one being trained. On the
+parent's own data every weight below is 1, and the loss is that of textbook PPO (arXiv:1707.06347).
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slowloop.contract.spaces import Array
+
+LEAST_WEIGHT = 0.5
+GREATEST_WEIGHT = 2.0
+MAX_LOG_RATIO = 20.0  # Keeps a wildly unlikely action from overflowing.
+
+
+def policy_loss(log_prob: Tensor, parent_log_prob: Tensor, advantage: Tensor, weight: Tensor, clip: float) -> Tensor:
+    """The clipped surrogate: nothing is gained by moving an action's probability further than `clip`."""
+    ratio = torch.exp((log_prob - parent_log_prob).clamp(max=MAX_LOG_RATIO))
+    return -weight * torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def value_loss(value: Tensor, target: Tensor) -> Tensor:
+    return (value - target) ** 2
+
+
+def importance_weights(parent_log_prob: Array, behaviour_log_prob: Array) -> Array:
+    """How much likelier the parent is to take each action than the policy that took it. Bounded, to bound variance."""
+    log_ratio = np.clip(parent_log_prob - behaviour_log_prob, np.log(LEAST_WEIGHT), np.log(GREATEST_WEIGHT))
+    return np.asarray(np.exp(log_ratio))
+
+
+def standardised(advantage: Array, trains: Array) -> Array:
+    """Mean 0 and deviation 1 over the training rows, so that the reward's units do not matter."""
+    sample = advantage[trains]
+    deviation = sample.std(ddof=1) if len(sample) > 1 else 0.0
+    if deviation <= 1e-9 * np.abs(sample).max():  # All alike: no action was better than another.
+        return np.zeros_like(advantage)
+    return np.asarray((advantage - sample.mean()) / deviation)

@@ -1,0 +1,62 @@
+"""Fresh weights for the layers that `contract.architecture` describes. Numpy only."""
+
+import math
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.spaces import Array
+
+Convolution = tuple[int, int, int]
+
+
+def initial_weights(architecture: Architecture, outputs: int, generator: np.random.Generator) -> Tensors:
+    """Orthogonal layers under a head of zeros, so that the outputs start out the same for every observation."""
+    weights = {}
+    with threadpool_limits(1, "blas"):  # The last digit of a QR factorisation depends on the thread count.
+        for name, shape in weight_shapes(architecture, outputs).items():
+            if len(shape) == 1 or name == "head.weight":
+                weights[name] = np.zeros(shape, np.float32)
+            else:
+                weights[name] = _orthogonal(shape, 1.0 if name.startswith("memory") else math.sqrt(2), generator)
+    return weights
+
+
+def weight_shapes(architecture: Architecture, outputs: int) -> dict[str, tuple[int, ...]]:
+    encoder = ObservationEncoder(architecture.observation)
+    shapes: dict[str, tuple[int, ...]] = {}
+    width = encoder.feature_count
+    for image, layers in enumerate(architecture.convolutions):
+        channels, rows, columns = encoder.image_shapes[image]
+        for layer, (next_channels, kernel, stride) in enumerate(layers):
+            shapes[f"conv.{image}.{layer}.weight"] = (next_channels, channels, kernel, kernel)
+            shapes[f"conv.{image}.{layer}.bias"] = (next_channels,)
+            channels, rows, columns = (
+                next_channels,
+                side_after(rows, kernel, stride),
+                side_after(columns, kernel, stride),
+            )
+        width += channels * rows * columns
+    for layer, size in enumerate(architecture.hidden):
+        shapes |= {f"body.{layer}.weight": (size, width), f"body.{layer}.bias": (size,)}
+        width = size
+    if architecture.recurrent:
+        size = architecture.recurrent_size
+        gates = size * (4 if architecture.recurrent == "lstm" else 3)
+        shapes |= {"memory.weight_ih": (gates, width), "memory.weight_hh": (gates, size)}
+        shapes |= {"memory.bias_ih": (gates,), "memory.bias_hh": (gates,)}
+        width = size
+    return shapes | {"head.weight": (outputs, width), "head.bias": (outputs,)}
+
+
+def side_after(side: int, kernel: int, stride: int) -> int:
+    return (side - kernel) // stride + 1
+
+
+def _orthogonal(shape: tuple[int, ...], gain: float, generator: np.random.Generator) -> Array:
+    rows, columns = shape[0], math.prod(shape[1:])
+    basis, triangle = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
+    basis *= gain * np.sign(np.diagonal(triangle))
+    return np.ascontiguousarray(basis if rows >= columns else basis.T, np.float32).reshape(shape)
