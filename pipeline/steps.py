@@ -38,12 +38,13 @@ SCALARS: dict[str, tuple[str, Any]] = {
     "logp": ("float64", np.nan),
     "time": ("float64", np.nan),
     "line": ("int64", 0),
+    "row": ("int64", -1),
 }
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Columns of equal length, in which an identity occurs at most once for each kind of row."""
+    """Columns of equal length. In one file an identity occurs at most once for each kind of row."""
 
     sources: tuple[str, ...]
     kind: Array
@@ -63,6 +64,7 @@ class Steps:
     logp: Array
     time: Array  # The file's own numbers, or seconds since 1970 where it has dates.
     line: Array  # The row's number in its file, as an editor or a spreadsheet shows it.
+    row: Array  # Its place in the table, which never changes; -1 until it is merged.
     applied_action: Array | None = None  # Equal to `action` where the file has none.
     action_mask: Array | None = None  # [rows, logit_count] flags; all true where the file has none.
     state: Array | None = None  # [rows, state_size] float32, before the step; NaN where the file has none.

@@ -1,0 +1,100 @@
+"""Counting steps, episodes and returns. A change to the table is counted on the episodes that it touches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.identity import identities
+from slowloop.pipeline.ledger import tally
+from slowloop.pipeline.ledger.records import Marks, Part
+from slowloop.pipeline.ledger.tally import Observed, Tally
+from slowloop.pipeline.meaning import Meaning, interpret
+from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.parts import Table, episode_spans
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One element for each episode."""
+
+    first: Array  # With `length`, its steps in the `Meaning`.
+    length: Array
+    reward_sum: Array
+    policy_version: Array  # The newest that acted in it.
+    ended: Array
+    whole: Array  # Ended by the task, with no step or reward missing or retracted: its return is evidence.
+
+
+def episodes_touched(table: Table, parts: Sequence[Part], touching: Steps) -> Steps:
+    """The index of every episode that has a row in `touching`."""
+    spans = episode_spans(touching)
+    index = table.index([part for part in parts if overlaps(part, spans)])
+    if not len(index):
+        return index
+    stored, wanted = identities(index, touching)
+    return index.take(np.isin(stored.episode, wanted.episode))
+
+
+def episodes_between(table: Table, parts: Sequence[Part], start: int, end: int) -> Steps:
+    """The index of every episode that has a row in this range."""
+    index = table.index([part for part in parts if part.first_row < end and start < part.first_row + part.rows])
+    return episodes_touched(table, parts, index.take((index.row >= start) & (index.row < end)))
+
+
+def overlaps(part: Part, spans: dict[str, tuple[int, int]]) -> bool:
+    shared = spans.keys() & part.episodes.keys()
+    return any(spans[name][0] <= part.episodes[name][1] and part.episodes[name][0] <= spans[name][1] for name in shared)
+
+
+def recount(index: Steps, before: Marks, after: Marks) -> Tally:
+    """What moving the marks changes."""
+    return count(index, after).plus(count(index, before), -1)
+
+
+def summarise_episodes(index: Steps, meaning: Meaning) -> Episodes:
+    first = np.flatnonzero(np.diff(meaning.episode, prepend=-1))
+    length = np.diff(first, append=len(meaning.episode))
+    last, step = first + length - 1, index.step[meaning.place]
+    reward_sum = np.add.reduceat(meaning.reward, first)
+    ended = (meaning.terminated | meaning.truncated)[last]
+    gapless = (step[first] <= 1) & (step[last] - step[first] + 1 == length)  # Loggers count from 0 or from 1.
+    spoilt = np.logical_or.reduceat(meaning.labelled(tally.RETRACTED) | meaning.interrupted, first)
+    version = np.maximum.reduceat(index.policy_version[meaning.place], first)
+    return Episodes(first, length, reward_sum, version, ended, ended & gapless & ~spoilt & ~np.isnan(reward_sum))
+
+
+def count(index: Steps, marks: Marks) -> Tally:
+    if not index.is_step.any():
+        return Tally()
+    meaning = interpret(index, marks)
+    episodes = summarise_episodes(index, meaning)
+    fresh, unpaid = (
+        np.logical_or.reduceat(meaning.labelled(label), episodes.first) for label in (tally.FRESH, tally.AWAITING_REWARD)
+    )
+    labels = np.bincount(meaning.label, minlength=len(tally.LABELS)).tolist()
+    return Tally(
+        steps={label: number for label, number in zip(tally.LABELS, labels, strict=True) if number},
+        reward_sum=float(np.nansum(meaning.reward)),
+        episodes=len(episodes.first),
+        fresh_episodes=int((episodes.ended & fresh & ~unpaid).sum()),
+        versions=_observed_by_version(index, meaning, episodes),
+    )
+
+
+def _observed_by_version(index: Steps, meaning: Meaning, episodes: Episodes) -> dict[int, Observed]:
+    counted = ~meaning.labelled(tally.RETRACTED) & ~np.isnan(meaning.reward)
+    of_step, of_episode = index.policy_version[meaning.place][counted] + 1, episodes.policy_version[episodes.whole] + 1
+    returns, size = episodes.reward_sum[episodes.whole], int(of_step.max(initial=0)) + 1
+    columns = (
+        np.bincount(of_step, minlength=size),
+        np.bincount(of_step, meaning.reward[counted], size),
+        np.bincount(of_episode, minlength=size),
+        np.bincount(of_episode, returns, size),
+        np.bincount(of_episode, returns**2, size),
+        np.bincount(of_episode, episodes.length[episodes.whole], size).astype(np.int64),
+    )
+    return {
+        slot - 1: Observed(*(column[slot].item() for column in columns)) for slot in np.flatnonzero(columns[0]).tolist()
+    }

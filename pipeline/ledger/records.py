@@ -1,0 +1,156 @@
+"""What a ledger entry holds. These names are a stored format. Times are seconds since 1970."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from slowloop.contract.bundle import BundleRef
+from slowloop.pipeline.ledger.tally import Tally
+from slowloop.pipeline.problems import Problem
+
+LEDGER_FORMAT = 1
+
+Outcome = Literal["accepted", "duplicate", "quarantined", "waiting"]
+Origin = Literal["initial", "ppo", "pretrain", "import", "external"]
+RowRange = tuple[int, int]  # Start, and one past the end.
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Part(Record, frozen=True, kw_only=True):
+    """One immutable Parquet file of the table."""
+
+    key: str
+    first_row: int
+    rows: int
+    size_bytes: int
+    sha256: str
+    episodes: dict[str, tuple[int, int]]  # For each source, its lowest and highest episode here.
+
+
+class FileRecord(Record, frozen=True, kw_only=True):
+    """What became of a file, as it was when it was read."""
+
+    key: str
+    fingerprint: str
+    sha256: str
+    modified: float
+    ingested: float
+    outcome: Outcome
+    first_row: int = 0  # With `rows`, what it added to the table.
+    rows: int = 0
+    steps: int = 0  # Those among its rows that no earlier file held.
+    source: str = ""  # The source that it was given, if it names none.
+    probes: tuple[int, ...] = ()  # Checksums of a few such rows, by which a copy under another name is found.
+    provisional_rows: tuple[int, ...] = ()  # From a last line with no line end, which may prove cut.
+    duplicate_of: str = ""
+    copy: str = ""  # In quarantine.
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    waiting: str = ""  # Why the file, or its end, was held back.
+    settled: bool = True  # If not, it is read again once it is old enough.
+
+
+class Activity(Record, frozen=True, kw_only=True):
+    """A source's last upload."""
+
+    uploaded: float
+    policy_version: int
+
+
+class Marks(Record, frozen=True, kw_only=True):
+    """With the table's rows, these decide every step's label."""
+
+    trained_before: int = 0  # A step is trained if all that it needs lies in earlier rows.
+    overdue_before: int = 0  # A blank reward in an earlier row is no longer waited for.
+    retracted: tuple[RowRange, ...] = ()  # Sorted, and apart.
+
+
+class Version(Record, frozen=True, kw_only=True):
+    bundle: BundleRef
+    origin: Origin
+    time: float
+    parent: int | None = None
+    learner_sha256: str = ""  # Of the critic and optimiser beside the bundle, if there are any.
+    rows: RowRange = (0, 0)  # It learnt from steps that became ready in these rows.
+    real_steps: int = 0  # Accepted by the time it was trained.
+    entry: int = 0
+
+
+class Standing(Record, frozen=True, kw_only=True):
+    """Which version plays which part."""
+
+    current: int = 0  # Collectors use it.
+    parent: int = 0  # The next update starts from it.
+    candidate: int | None = None  # Trained, and not released.
+    canary_share: float = 0.0  # Of episodes, for the candidate.
+    paused: bool = False
+
+
+class Change(Record, frozen=True, kw_only=True, tag_field="kind"):
+    tally: Tally = msgspec.field(default_factory=Tally)  # To be added.
+
+
+class Create(Change, frozen=True, kw_only=True, tag="create"):
+    experiment_id: str
+    settings: dict[str, Any]
+    version: Version
+
+
+class Ingest(Change, frozen=True, kw_only=True, tag="ingest"):
+    files: tuple[FileRecord, ...] = ()
+    part: Part | None = None
+    sources: dict[str, Activity] = {}  # noqa: RUF012 - msgspec copies empty defaults.
+    touched: dict[str, str] = {}  # noqa: RUF012 - New fingerprints of files whose bytes are as before.
+    vanished: tuple[str, ...] = ()  # Files that were waiting, and are gone.
+    overdue_before: int | None = None
+
+
+class Update(Change, frozen=True, kw_only=True, tag="update"):
+    """A new version, or an attempt at one that the gate held back."""
+
+    basis: int  # The last entry that it knew of when it chose its inputs.
+    settings: dict[str, Any]
+    changed_settings: dict[str, tuple[Any, Any]] = {}  # noqa: RUF012 - Dotted key: before, after.
+    rows: RowRange = (0, 0)
+    fresh_steps: int = 0
+    files: tuple[str, ...] = ()  # Where its fresh steps came from.
+    metrics: dict[str, float] = {}  # noqa: RUF012
+    run: str = ""  # The flow run that made it.
+    note: str = ""
+    held_back: str = ""
+    version: Version | None = None
+    standing: Standing | None = None
+
+
+class Release(Change, frozen=True, kw_only=True, tag="release"):
+    action: str
+    reason: str
+    standing: Standing
+    trained_before: int | None = None  # Moves that mark back, so that later steps are fresh again.
+
+
+class Retract(Change, frozen=True, kw_only=True, tag="retract"):
+    target: str
+    reason: str
+    rows: tuple[RowRange, ...]
+
+
+class Compact(Change, frozen=True, kw_only=True, tag="compact"):
+    """One part takes the place of those that held the same rows."""
+
+    part: Part
+
+
+AnyChange = Create | Ingest | Update | Release | Retract | Compact
+
+
+class Entry(Record, frozen=True, kw_only=True):
+    format: int
+    number: int
+    transaction: str  # Tells a writer that an entry is its own, when the write reported failure.
+    previous_sha256: str
+    time: float
+    change: AnyChange

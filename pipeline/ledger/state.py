@@ -1,0 +1,123 @@
+"""An experiment as the ledger's entries leave it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from slowloop.pipeline.ledger.records import (
+    Activity,
+    Compact,
+    Create,
+    Entry,
+    FileRecord,
+    Ingest,
+    Marks,
+    Part,
+    Release,
+    Retract,
+    RowRange,
+    Standing,
+    Update,
+    Version,
+)
+from slowloop.pipeline.ledger.tally import Tally
+
+
+class State(msgspec.Struct, kw_only=True):
+    number: int = 0
+    last_sha256: str = ""
+    experiment_id: str = ""
+    settings: dict[str, Any] = {}  # As of the last update.
+
+    parts: list[Part] = []
+    files: dict[str, FileRecord] = {}  # The last that is known of each key.
+    earlier_files: list[FileRecord] = []  # Those that added rows, and whose key was then read again.
+    sources: dict[str, Activity] = {}  # Only those that name themselves.
+    refusals: int = 0
+    marks: Marks = Marks()
+    tally: Tally = msgspec.field(default_factory=Tally)
+
+    versions: list[Version] = []
+    rounds: list[int] = []  # `marks.trained_before` after each update.
+    standing: Standing = Standing()
+    standing_number: int = 0  # The last entry that changed what current.json holds.
+    last_release: Release | None = None
+    held_back: Update | None = None  # The last attempt, if it failed the gate and nothing was released since.
+
+    @property
+    def row_count(self) -> int:
+        return self.parts[-1].first_row + self.parts[-1].rows if self.parts else 0
+
+    def deliveries(self) -> list[FileRecord]:
+        """Every reading of a file that added rows, in the table's order."""
+        records = (*self.earlier_files, *self.files.values())
+        return sorted((record for record in records if record.rows), key=lambda record: record.first_row)
+
+    def copy(self) -> "State":
+        """One that later entries leave alone."""
+        values = msgspec.structs.asdict(self).items()
+        return State(**{name: value.copy() if isinstance(value, list | dict) else value for name, value in values})
+
+    def apply(self, entry: Entry, sha256: str) -> None:
+        self.number, self.last_sha256 = entry.number, sha256
+        self.tally = self.tally.plus(entry.change.tally)
+        match change := entry.change:
+            case Create():
+                self.experiment_id, self.settings = change.experiment_id, change.settings
+                self.versions.append(replace(change.version, entry=entry.number))
+                self.standing_number = entry.number
+            case Ingest():
+                self._apply_ingest(change)
+            case Update():
+                self._apply_update(change)
+            case Release():
+                self.standing, self.standing_number = change.standing, entry.number
+                self.last_release, self.held_back = change, None
+                if change.trained_before is not None:
+                    self.marks = replace(self.marks, trained_before=change.trained_before)
+                    self.rounds = [end for end in self.rounds if end <= change.trained_before]
+            case Retract():
+                self.marks = replace(self.marks, retracted=join_ranges((*self.marks.retracted, *change.rows)))
+                self.held_back = None
+            case Compact():
+                first, end = change.part.first_row, change.part.first_row + change.part.rows
+                kept = [part for part in self.parts if not first <= part.first_row < end]
+                self.parts = sorted([*kept, change.part], key=lambda part: part.first_row)
+
+    def _apply_ingest(self, change: Ingest) -> None:
+        if change.part is not None:
+            self.parts.append(change.part)
+        for key in (*change.vanished, *(record.key for record in change.files)):
+            if (earlier := self.files.pop(key, None)) is not None and earlier.rows:
+                self.earlier_files.append(earlier)
+        for record in change.files:
+            self.files[record.key] = record
+            self.refusals += record.outcome == "quarantined"
+        for key, fingerprint in change.touched.items():
+            self.files[key] = replace(self.files[key], fingerprint=fingerprint)
+        self.sources.update(change.sources)
+        if change.overdue_before is not None:
+            self.marks = replace(self.marks, overdue_before=change.overdue_before)
+
+    def _apply_update(self, change: Update) -> None:
+        self.settings = change.settings
+        if change.version is None or change.standing is None:
+            self.held_back = change
+            return
+        self.versions.append(replace(change.version, entry=self.number))
+        self.standing, self.standing_number, self.held_back = change.standing, self.number, None
+        if change.version.origin == "ppo":
+            self.rounds.append(change.rows[1])
+            self.marks = replace(self.marks, trained_before=change.rows[1])
+
+
+def join_ranges(ranges: Iterable[RowRange]) -> tuple[RowRange, ...]:
+    joined: list[RowRange] = []
+    for start, end in sorted(ranges):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return tuple(joined)

@@ -1,0 +1,87 @@
+"""What each step means: its reward, its end, what follows it, and whether it trains.
+
+This is a pure function of the table's rows and the ledger's marks, so the order in which files arrive cannot matter.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.identity import ABSENT, Lookup, identities, pick
+from slowloop.pipeline.ledger import tally
+from slowloop.pipeline.ledger.records import Marks
+from slowloop.pipeline.steps import Kind, Steps
+
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """One element for each step, episode after episode. `place` and `successor` index the rows that were given."""
+
+    place: Array
+    episode: Array  # Rises by episode.
+    reward: Array  # Late ones included.
+    terminated: Array  # These three include what a closing row says.
+    truncated: Array
+    interrupted: Array
+    successor: Array  # The row with the next observation, or ABSENT.
+    ready_row: Array  # The table row whose arrival made the step fit to train on.
+    label: Array  # Indexes `tally.LABELS`.
+
+    def labelled(self, *labels: str) -> Array:
+        return np.isin(np.arange(len(tally.LABELS)), [tally.LABELS.index(label) for label in labels])[self.label]
+
+
+def interpret(index: Steps, marks: Marks) -> Meaning:
+    """`index` holds every row of some episodes, in the table's order. A later row replaces one of the same identity."""
+    [(episode, key)] = identities(index)
+    retracted = is_retracted(index.row, marks)
+    steps = Lookup(key, index.is_step)
+    closings = Lookup(key, (index.kind == Kind.CLOSING) & ~retracted)
+    place = steps.lasts
+    here, after = key[place], key[place] + 1
+
+    closing = closings.last(after)
+    terminated, truncated, interrupted = (
+        flag[place] | pick(flag, closing, False) for flag in (index.terminated, index.truncated, index.interrupted)
+    )
+    late = Lookup(key, (index.kind == Kind.REWARD) & ~retracted).last(here)
+    late[~np.isnan(index.reward[place])] = ABSENT
+    reward = np.where(late == ABSENT, index.reward[place], index.reward[late])
+
+    ended = terminated | truncated
+    next_step = np.where(ended, ABSENT, steps.last(after))
+    has_next_step = pick(index.observed & ~retracted, next_step, False)
+    successor = np.where(has_next_step, next_step, np.where(pick(index.observed, closing, False), closing, ABSENT))
+
+    # The first row to bring the next observation counts, so that replacing it does not make this step fresh again.
+    first_next_step = np.where(ended, ABSENT, (Lookup(key, index.is_step & ~retracted) if marks.retracted else steps).first(after))
+    successor_row = np.minimum(pick(index.row, first_next_step, _NEVER), pick(index.row, closings.first(after), _NEVER))
+    own_row = index.row[place]
+    ready_row = np.maximum(np.where(index.terminated[place], own_row, successor_row), own_row)
+    ready_row = np.maximum(ready_row, pick(index.row, late, 0))
+
+    blank, cut_off = np.isnan(reward), ~terminated & (successor == ABSENT)
+    first_that_holds = {
+        tally.RETRACTED: retracted[place],
+        tally.HIDDEN: ~index.train[place],
+        tally.DEMONSTRATION: index.policy_version[place] < 0,
+        tally.GREEDY: ~index.explore[place],
+        tally.NO_FINAL_OBSERVATION: cut_off & truncated,
+        tally.UNUSABLE_SUCCESSOR: cut_off & (next_step != ABSENT),
+        tally.REWARD_OVERDUE: blank & (own_row < marks.overdue_before),
+        tally.AWAITING_REWARD: blank,
+        tally.AWAITING_SUCCESSOR: cut_off,
+        tally.FRESH: ready_row >= marks.trained_before,
+    }
+    codes = [np.int8(tally.LABELS.index(label)) for label in first_that_holds]
+    label = np.select(list(first_that_holds.values()), codes, np.int8(tally.LABELS.index(tally.TRAINED)))
+    return Meaning(place, episode[place], reward, terminated, truncated, interrupted, successor, ready_row, label)
+
+
+def is_retracted(rows: Array, marks: Marks) -> Array:
+    if not marks.retracted:
+        return np.zeros(len(rows), bool)
+    return np.asarray(np.searchsorted(np.ravel(marks.retracted), rows, side="right") % 2 == 1)
