@@ -9,7 +9,10 @@ ExportFormat = Literal["c", "onnx", "matlab", "json"]
 
 
 class GuardSettings(Section):
-    """They travel in every bundle."""
+    """They travel in every bundle. Their shapes depend on the spaces, so `Guards.from_settings` checks them."""
 
     max_action_change: Any = None
+    initial_action: Any = None
     fallback_action: Any = None
+    observation_low: Any = None
+    observation_high: Any = None
