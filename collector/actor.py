@@ -84,6 +84,11 @@ class Actor:
             columns["applied_action"] = self.plain(sent)
         return Choice(sent, next_state, guard, columns)
 
+    def peek(self, obs: Any, explore: bool, mask: Any, state: Any, previous: Any) -> Any:
+        generator = np.random.default_rng() if explore else None
+        in_force = None if previous is None else self.checked(previous)
+        return self.for_user(self.choose(self.look(obs), generator, mask, state, in_force).sent)
+
     def witness(self, sight: Sight, action: Any, mask: Any, state: Any) -> Choice:
         """Someone else's action. The policy still sees the observation, so that its memory has no hole."""
         sent, next_state = self.checked(action), (state := self.fitting(state))

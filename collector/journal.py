@@ -1,0 +1,150 @@
+"""Episodes, and the rows that record them. The caller holds a transaction around every change."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from slowloop.collector.database import Database
+from slowloop.collector.rows import EpisodeId, Row, encode, make_row
+from slowloop.contract.errors import DataError, UsageError
+
+REMEMBERED_REQUESTS = 10_000
+
+
+@dataclass
+class Episode:
+    ordinal: int
+    id: EpisodeId  # As its rows have it.
+    name: EpisodeId | None  # As the caller knows it. None where the caller runs one episode at a time.
+    source: str
+    policy: str  # The checksum of the bundle that plays it.
+    open: bool = True
+    steps: int = 0
+    last: Row | None = None  # The latest step.
+    state: list[float] | None = None  # For the next step.
+    own_clock: bool = False  # The caller gives the times.
+
+    @property
+    def action_in_force(self) -> Any:
+        return self.last and self.last.get("applied_action", self.last["action"])
+
+    @property
+    def owns_last_step(self) -> bool:
+        """False just after the workdir was copied: the original answers for that step."""
+        return self.last is not None and self.last["source"] == self.source
+
+    @property
+    def awaits_reward(self) -> bool:
+        return self.owns_last_step and self.last is not None and self.last["reward"] is None
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def latest(self, name: EpisodeId | None) -> Episode | None:
+        return next(iter(self._select("name IS ? ORDER BY ordinal DESC LIMIT 1", name)), None)
+
+    def running(self, name: EpisodeId | None) -> Episode | None:
+        episode = self.latest(name)
+        return episode if episode and episode.open else None
+
+    def with_id(self, episode_id: EpisodeId | None) -> Episode | None:
+        return next(iter(self._select("id = ?", episode_id)), None)
+
+    def open_episodes(self) -> list[Episode]:
+        return self._select("open ORDER BY ordinal")
+
+    def next_ordinal(self) -> int:
+        return int(self._database.value("SELECT coalesce(max(ordinal) + 1, 0) FROM episodes"))
+
+    def begin(self, name: EpisodeId | None, source: str, policy: str) -> Episode:
+        ordinal = self.next_ordinal()
+        episode_id = ordinal if name is None else name
+        while self.with_id(episode_id):
+            episode_id = f"{episode_id}#{ordinal}"
+        return Episode(ordinal, episode_id, name, source, policy)
+
+    def add_step(self, episode: Episode, columns: Row) -> None:
+        episode.last = make_row(episode.source, episode.id, episode.steps, **columns, reward=None)
+        self._append(episode.last, steps=1)
+        self._database.run("INSERT INTO unrewarded VALUES (?, ?, ?)", episode.id, episode.steps, episode.source)
+        episode.steps += 1
+        self.save(episode)
+
+    def add_reward(self, episode: Episode, step: int, value: Any) -> None:
+        reward = finite_number(value, "reward")
+        where = f"Step {step} of episode {episode.id!r}"
+        if not 0 <= step < episode.steps:
+            raise UsageError(f"{where} does not exist. Its steps are 0 to {episode.steps - 1}.")
+        source = self._database.value("SELECT source FROM unrewarded WHERE episode = ? AND step = ?", episode.id, step)
+        last = episode.last if step == episode.steps - 1 else None
+        if source is None:
+            if last and (last["reward"] == reward or not episode.owns_last_step):
+                return
+            raise UsageError(f"{where} has its reward already, and a reward is given once. Check `step` and `episode`.")
+        self._database.run("DELETE FROM unrewarded WHERE episode = ? AND step = ?", episode.id, step)
+        self._append(make_row(source, episode.id, step, reward=reward))
+        if last:
+            last["reward"] = reward
+            self.save(episode)
+
+    def amend_applied_action(self, episode: Episode, applied: Any) -> None:
+        if episode.last is None or applied == episode.action_in_force:
+            return
+        if episode.last["reward"] is not None:
+            raise UsageError(
+                f"Step {episode.steps - 1} of episode {episode.id!r} has its reward, so it is final. "
+                "Give applied_action before the reward, or together with it."
+            )
+        episode.last["applied_action"] = applied
+        if episode.owns_last_step:
+            self._append(episode.last)
+        self.save(episode)
+
+    def close(self, episode: Episode, columns: Row) -> None:
+        if episode.owns_last_step:
+            self._append(make_row(episode.source, episode.id, episode.steps, **columns))
+        episode.open, episode.state = False, None
+        if episode.last and not episode.awaits_reward:  # Every episode is kept for good, so keep little of it.
+            episode.last = {key: value for key, value in episode.last.items() if key not in ("obs", "state")}
+        self.save(episode)
+
+    def save(self, episode: Episode) -> None:
+        columns = (episode.ordinal, episode.id, episode.name, episode.open, encode(vars(episode)))
+        self._database.run("INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?)", *columns)
+
+    def fork(self, source: str) -> bool:
+        """Carry the open episodes on under another source, and say whether there were any."""
+        episodes = self.open_episodes()
+        for episode in episodes:
+            episode.source = source
+            self._database.run("DELETE FROM unrewarded WHERE episode = ?", episode.id)
+            self.save(episode)
+        return bool(episodes)
+
+    def recall(self, request_id: str) -> tuple[str, Row] | None:
+        found = self._database.run("SELECT question, answer FROM requests WHERE id = ?", request_id)
+        return (found[0][0], json.loads(found[0][1])) if found else None
+
+    def remember(self, request_id: str, question: str, answer: Row) -> None:
+        self._database.run("INSERT INTO requests VALUES (NULL, ?, ?, ?)", request_id, question, encode(answer))
+        self._database.run("DELETE FROM requests WHERE number <= last_insert_rowid() - ?", REMEMBERED_REQUESTS)
+
+    def _append(self, row: Row, steps: int = 0) -> None:
+        self._database.run("INSERT INTO rows VALUES (NULL, ?, ?, ?)", row["source"], steps, encode(row))
+
+    def _select(self, condition: str, *values: Any) -> list[Episode]:
+        records = self._database.run(f"SELECT record FROM episodes WHERE {condition}", *values)
+        return [Episode(**json.loads(record)) for (record,) in records]
+
+
+def finite_number(value: Any, what: str) -> float:
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise DataError(f"The {what} must be one finite number, not {value!r:.60}. Nothing was recorded.")
+    return number

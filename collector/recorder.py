@@ -1,0 +1,181 @@
+"""The rules of an episode: what each call may do, and what it writes in the journal."""
+
+import logging
+import time as clock
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slowloop.collector.actor import Actor
+from slowloop.collector.cache import PolicyCache, Published
+from slowloop.collector.journal import Episode, Journal, finite_number
+from slowloop.collector.published import policy_for_episode
+from slowloop.collector.rows import EpisodeId, Row
+from slowloop.contract.errors import StoreError, UsageError
+
+logger = logging.getLogger("slowloop.collector")
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """What became of an episode's previous action."""
+
+    reward: Any = None
+    applied_action: Any = None
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Lives for one transaction. Its methods return the fields of a `Receipt`."""
+
+    journal: Journal
+    cache: PolicyCache
+    published: Published
+    source: str
+    seed: int | None
+    name: EpisodeId | None  # The caller's name for the episode.
+
+    def act(self, obs: Any, feedback: Feedback, *, explore: bool, train: bool, mask: Any, time: Any) -> Row:
+        episode, actor = self._advance(feedback)
+        previous = None if episode.last is None else actor.checked(episode.action_in_force)
+        generator = self._generator(episode.ordinal, episode.steps + 1) if explore else None
+        choice = actor.choose(actor.look(obs), generator, mask, episode.state, previous)
+        if choice.guard == "fallback_action":
+            logger.warning(
+                f"Step {episode.steps}: the observation is NaN or out of range. Sending the fallback action."
+            )
+        self._add_step(episode, choice.columns, choice.next_state, train, time)
+        return self._receipt(
+            episode, action=actor.plain(choice.sent), logp=choice.columns.get("logp"), guard=choice.guard
+        )
+
+    def log_action(self, obs: Any, action: Any, feedback: Feedback, *, train: bool, mask: Any, time: Any) -> Row:
+        episode, actor = self._advance(feedback)
+        choice = actor.witness(actor.look(obs), action, mask, episode.state)
+        self._add_step(episode, choice.columns, choice.next_state, train, time)
+        return self._receipt(episode, action=actor.plain(choice.sent), policy_version=None)
+
+    def end(self, obs: Any, feedback: Feedback, *, terminated: bool, truncated: bool, time: Any) -> Row:
+        if not (terminated or truncated):
+            raise UsageError(
+                "Say how the episode ended: terminated (the task is over) or truncated (it was cut off, as by a "
+                "time limit)."
+            )
+        episode = self.journal.running(self.name)
+        if episode is None:
+            raise UsageError(f"{self._none_open}, so there is none to end. Start one with `act`.")
+        if obs is None and not terminated:
+            raise UsageError("A truncated episode needs its final observation. Without one, abandon the episode.")
+        sight = None if obs is None else self._actor(episode).look(obs)
+        self._settle(episode, feedback)
+        if episode.awaits_reward and self.published.settings.rewards == "each_step":
+            raise UsageError("The last action has no reward. Give it, or set `rewards: late` if it comes later.")
+        if episode.awaits_reward and self.published.settings.rewards == "episode_end":
+            logger.warning(f"Episode {episode.id!r} ended with no reward. Its last step is pending until it gets one.")
+        ends = {"terminated": bool(terminated), "truncated": not terminated, "interrupted": False}
+        final = sight.plain if sight and sight.possible else None
+        self.journal.close(episode, {"obs": final, **ends, "time": _time(episode, time)})
+        return self._receipt(episode)
+
+    def abandon(self, feedback: Feedback) -> Row | None:
+        episode = self.journal.running(self.name)
+        if episode is None:
+            self._refuse_feedback(feedback)
+            return None
+        self._settle(episode, feedback)
+        ends = {"terminated": False, "truncated": True, "interrupted": True}
+        self.journal.close(episode, {"obs": None, **ends, "time": _time(episode, None)})
+        return self._receipt(episode)
+
+    def tell(self, feedback: Feedback, step: int | None) -> Row:
+        """Feedback on its own, for an episode that may be over."""
+        episode = self.journal.latest(self.name) or self.journal.with_id(self.name)
+        if episode is None:
+            which = "no episode yet" if self.name is None else f"no episode {self.name!r}"
+            raise UsageError(
+                f"This workdir has {which}. For a step of another workdir, drop a reward file in the inbox."
+            )
+        if step is None:
+            self._settle(episode, feedback)
+            return self._receipt(episode)
+        self.journal.add_reward(episode, step, feedback.reward)
+        return self._receipt(episode, step=step)
+
+    def _advance(self, feedback: Feedback) -> tuple[Episode, Actor]:
+        episode, timing = self.journal.running(self.name), self.published.settings.rewards
+        if episode is None:
+            self._refuse_feedback(feedback)
+            if timing == "late" and self.name is not None and self.journal.with_id(self.name):
+                raise UsageError(f"Episode {self.name!r} is over, and late rewards find it by that id. Use a new id.")
+            policy = policy_for_episode(self.published.pointer, self._generator(self.journal.next_ordinal(), 0))
+            episode = self.journal.begin(self.name, self.source, policy.sha256)
+        self._settle(episode, feedback)
+        if episode.awaits_reward and timing == "episode_end":
+            self.journal.add_reward(episode, episode.steps - 1, 0.0)
+        if episode.awaits_reward and timing == "each_step":
+            raise UsageError(
+                f"Episode {episode.id!r} is open, and its step {episode.steps - 1} has no reward. To go on with it, "
+                "pass that reward (reward=, or --reward). If the rig was reset, call abandon_episode() first (or pass "
+                "--new-episode). If rewards come later or only at the end, set `rewards` to late or episode_end."
+            )
+        return episode, self._actor(episode)
+
+    def _settle(self, episode: Episode, feedback: Feedback) -> None:
+        if episode.last is None:
+            return
+        if feedback.applied_action is not None:
+            actor = self._actor(episode)
+            self.journal.amend_applied_action(episode, actor.plain(actor.checked(feedback.applied_action)))
+        if feedback.reward is not None:
+            self.journal.add_reward(episode, episode.steps - 1, feedback.reward)
+
+    def _refuse_feedback(self, feedback: Feedback) -> None:
+        """A loop may well start with a reward of 0. Any other would be lost."""
+        reward = 0 if feedback.reward is None else finite_number(feedback.reward, "reward")
+        if reward or feedback.applied_action is not None:
+            raise UsageError(
+                f"{self._none_open}, so there is no previous action to give a reward or an applied action for. Leave "
+                "them out of an episode's first step. If you meant to go on with an episode, check the workdir."
+            )
+
+    def _add_step(self, episode: Episode, columns: Row, next_state: Any, train: bool, time: Any) -> None:
+        episode.state = None if next_state is None else next_state.ravel().tolist()
+        columns = columns | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
+        self.journal.add_step(episode, columns)
+
+    def _actor(self, episode: Episode) -> Actor:
+        checksum = episode.policy if episode.open else self.published.pointer.policy.sha256
+        actor = self.cache.actor(checksum, self.published.settings)
+        if actor is None:
+            raise MissingPolicyError("The workdir's copy of the policy is damaged. Sync to fetch it again.")
+        return actor
+
+    def _generator(self, ordinal: int, draw: int) -> np.random.Generator:
+        """A seed is mixed with the step's identity, or each fresh process would repeat the draws of the last."""
+        return np.random.default_rng(None if self.seed is None else [ordinal, draw, self.seed])
+
+    def _receipt(self, episode: Episode, **fields: Any) -> Row:
+        version = (episode.last or {}).get("policy_version")
+        identity = {"source": episode.source, "episode": episode.id, "step": episode.steps - 1}
+        return (
+            {"action": None, "policy_version": self._actor(episode).version if version is None else version}
+            | identity
+            | fields
+        )
+
+    @property
+    def _none_open(self) -> str:
+        return "No episode is open" if self.name is None else f"Episode {self.name!r} is not open"
+
+
+class MissingPolicyError(StoreError):
+    """A fetch mends it."""
+
+
+def _time(episode: Episode, given: Any) -> float | None:
+    """The caller's clock and this machine's are never mixed in an episode."""
+    if given is not None:
+        episode.own_clock = True
+        return finite_number(given, "time")
+    return None if episode.own_clock else clock.time()

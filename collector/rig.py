@@ -1,0 +1,218 @@
+"""The object that a control loop holds."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from slowloop.collector.link import BackgroundSync, SyncResult
+from slowloop.collector.recorder import Feedback, Recorder
+from slowloop.collector.rows import EpisodeId, Row
+from slowloop.collector.session import Session
+from slowloop.contract.distribution import ActionDistribution
+from slowloop.contract.errors import UsageError
+from slowloop.contract.store import StoreLike, open_store
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The step that a call recorded or completed. A late reward names it by `source`, `episode` and `step`."""
+
+    action: Any  # As plain lists and numbers. None if the call chose none.
+    policy_version: int | None
+    source: str
+    episode: EpisodeId
+    step: int
+    logp: float | None = None  # Of the policy's own choice.
+    guard: str | None = None  # The guard setting that changed that choice.
+
+
+class Collector:
+    """Acts with a store's policy and records each step in `workdir`, from where a later process carries on.
+
+    In every call, `reward` and `applied_action` are about the previous action. `episode` names one of several that
+    run at once. A call that is repeated with the same `request_id` records nothing more, and gives the same answer.
+    A call that raises has recorded nothing.
+    """
+
+    def __init__(
+        self,
+        store: StoreLike,
+        workdir: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        seed: int | None = None,
+        sync_every: float | None = None,
+        fetch_on_open: bool = True,
+    ) -> None:
+        """`name` starts the source's name. With `sync_every`, a thread syncs at that interval, in seconds."""
+        if seed is not None and seed < 0:
+            raise UsageError(f"A seed is a whole number from 0 up, not {seed}.")
+        if sync_every is not None and not sync_every > 0:
+            raise UsageError(f"sync_every is a number of seconds above 0, not {sync_every}.")
+        self.last: Receipt | None = None
+        self._session = Session(open_store(store), workdir, name, seed)
+        if fetch_on_open:
+            self._session.look_for_policy()
+        self._background = BackgroundSync(self._session.link, sync_every) if sync_every else None
+
+    @property
+    def source(self) -> str:
+        return self._session.source
+
+    @property
+    def policy_version(self) -> int:
+        """Of the open episode, or else of the next one."""
+        return self._session.view(None)[0].version
+
+    @property
+    def open_episodes(self) -> list[EpisodeId | None]:
+        """Each as its `episode` argument names it."""
+        return [episode.name for episode in self._session.journal.open_episodes()]
+
+    def act(
+        self,
+        obs: Any,
+        reward: float | None = None,
+        *,
+        explore: bool = True,
+        train: bool = True,
+        mask: Any = None,
+        applied_action: Any = None,
+        time: float | None = None,
+        new_episode: bool = False,
+        episode: EpisodeId | None = None,
+        request_id: str | int | None = None,
+    ) -> Any:
+        """The action to apply, which is on disk by then. `new_episode` first abandons an episode that is open."""
+
+        def change(recorder: Recorder) -> Row:
+            if new_episode:
+                recorder.abandon(Feedback())
+            return recorder.act(
+                obs, Feedback(reward, applied_action), explore=explore, train=train, mask=mask, time=time
+            )
+
+        self._session.require_recent_policy()
+        answer = self._session.record(change, episode, request_id, ("act", obs, reward), drives=True)
+        self._keep(answer)
+        assert answer is not None
+        return self._session.for_user(answer["action"])
+
+    def log_action(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float | None = None,
+        *,
+        train: bool = True,
+        mask: Any = None,
+        applied_action: Any = None,
+        time: float | None = None,
+        new_episode: bool = False,
+        episode: EpisodeId | None = None,
+        request_id: str | int | None = None,
+    ) -> None:
+        """Record a step whose action an operator or another controller chose."""
+
+        def change(recorder: Recorder) -> Row:
+            if new_episode:
+                recorder.abandon(Feedback())
+            return recorder.log_action(obs, action, Feedback(reward, applied_action), train=train, mask=mask, time=time)
+
+        self._keep(self._session.record(change, episode, request_id, ("log", obs, action, reward), drives=True))
+
+    def end_episode(
+        self,
+        obs: Any = None,
+        reward: float | None = None,
+        *,
+        terminated: bool = False,
+        truncated: bool = False,
+        applied_action: Any = None,
+        time: float | None = None,
+        episode: EpisodeId | None = None,
+        request_id: str | int | None = None,
+    ) -> None:
+        """`obs` is the final observation. If both flags are set, the episode terminated."""
+
+        def change(recorder: Recorder) -> Row:
+            feedback = Feedback(reward, applied_action)
+            return recorder.end(obs, feedback, terminated=terminated, truncated=truncated, time=time)
+
+        self._keep(self._session.record(change, episode, request_id, ("end", obs, reward), drives=True))
+
+    def abandon_episode(
+        self, *, reward: float | None = None, episode: EpisodeId | None = None, request_id: str | int | None = None
+    ) -> None:
+        """Close an episode whose end nobody saw, as after a reset of the rig. With none open, this does nothing."""
+
+        def change(recorder: Recorder) -> Row | None:
+            return recorder.abandon(Feedback(reward))
+
+        self._keep(self._session.record(change, episode, request_id, ("abandon", reward), drives=True))
+
+    def reward(
+        self,
+        value: float,
+        step: int | None = None,
+        *,
+        episode: EpisodeId | None = None,
+        request_id: str | int | None = None,
+    ) -> None:
+        """Give a step its reward: by default the latest step of the latest episode, which may be over."""
+        if value is None or isinstance(step, bool) or not isinstance(step, int | np.integer | None):
+            raise UsageError(f"A reward needs a value, and its step is a whole number; got {value!r} and {step!r:.40}.")
+
+        def change(recorder: Recorder) -> Row:
+            return recorder.tell(Feedback(reward=value), None if step is None else int(step))
+
+        self._keep(self._session.record(change, episode, request_id, ("reward", value, step), drives=False))
+
+    def applied_action(self, action: Any, *, episode: EpisodeId | None = None) -> None:
+        """Say what a safety layer really sent in place of the latest action."""
+
+        def change(recorder: Recorder) -> Row:
+            return recorder.tell(Feedback(applied_action=action), None)
+
+        self._keep(self._session.record(change, episode, None, None, drives=False))
+
+    def peek(self, obs: Any, *, explore: bool = False, mask: Any = None, episode: EpisodeId | None = None) -> Any:
+        """What `act` would return now, guards included. Records nothing, and leaves a recurrent state alone."""
+        actor, running = self._session.view(episode)
+        state, previous = (running.state, running.action_in_force) if running else (None, None)
+        return actor.peek(obs, explore, mask, state, previous)
+
+    def peek_log_prob(self, obs: Any, action: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> Any:
+        """The log-probability that the policy would choose this action now."""
+        actor, running = self._session.view(episode)
+        return actor.policy.log_prob(obs, action, mask=mask, state=actor.fitting(running and running.state))
+
+    def peek_distribution(self, obs: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> ActionDistribution:
+        """What the policy would draw from now, as a batch of one."""
+        actor, running = self._session.view(episode)
+        return actor.policy.distribution(obs, mask=mask, state=actor.fitting(running and running.state))
+
+    def sync(self, *, switch_open_episodes: bool = True) -> SyncResult:
+        """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps."""
+        return self._session.link.sync(switch_open_episodes=switch_open_episodes)
+
+    def close(self) -> None:
+        """Let go of the workdir, without a sync."""
+        if self._background:
+            self._background.stop()
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._session.cache.published():
+                self.sync(switch_open_episodes=False)
+        finally:
+            self.close()
+
+    def _keep(self, answer: Row | None) -> None:
+        self.last = Receipt(**answer) if answer else None

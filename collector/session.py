@@ -1,0 +1,164 @@
+"""A workdir in use: who may record in it, and how a call becomes one durable, repeatable change."""
+
+import contextlib
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from slowloop.collector import locks
+from slowloop.collector.actor import Actor
+from slowloop.collector.cache import PolicyCache, Published
+from slowloop.collector.database import Database
+from slowloop.collector.identity import settle_source
+from slowloop.collector.journal import Episode, Journal
+from slowloop.collector.link import Link
+from slowloop.collector.recorder import MissingPolicyError, Recorder
+from slowloop.collector.rows import EpisodeId, Row
+from slowloop.contract.bundle import sha256
+from slowloop.contract.errors import StoreError, UsageError
+from slowloop.contract.store import Store
+
+TURN_SECONDS = 5.0
+OPENING_PATIENCE_SECONDS = 3.0
+
+
+class Session:
+    def __init__(self, store: Store, workdir: str | os.PathLike[str], name: str | None, seed: int | None) -> None:
+        self.database = Database(workdir)
+        self.journal = Journal(self.database)
+        self.cache = PolicyCache(self.database, self.journal)
+        self.link = Link(store, self.database, self.cache)
+        self.source = settle_source(self.database, self.journal, name)
+        self._seed = seed
+        self._acting: BinaryIO | None = None
+        self._views: dict[EpisodeId | None, tuple[tuple[int, int], Actor, Episode | None]] = {}
+
+    def look_for_policy(self) -> None:
+        """Briefly, and only between episodes or when the store's address has changed."""
+        known = self.cache.published()
+        if known and (known.url != self.link.store.url or not self.journal.open_episodes()):
+            with contextlib.suppress(StoreError):  # The next sync reports it.
+                self.link.fetch(OPENING_PATIENCE_SECONDS)
+
+    def record(
+        self, change: Callable[[Recorder], Row | None], episode: Any, request_id: Any, question: Any, *, drives: bool
+    ) -> Row | None:
+        """Make the change, unless a call with this id has made it. `drives`: it moves an episode on, or ends one."""
+        if drives:
+            self._take_the_controls()
+        try:
+            return self._record(change, episode_name(episode), request_id, question)
+        except MissingPolicyError:
+            self.link.fetch()
+            return self._record(change, episode_name(episode), request_id, question)
+
+    def view(self, episode: Any) -> tuple[Actor, Episode | None]:
+        """The policy that would act next, and the open episode if there is one."""
+        name = None if episode is None else episode_name(episode)
+        revision, cached = self.database.revision(), self._views.get(name)
+        if cached and cached[0] == revision:
+            return cached[1], cached[2]
+        actor, running = self._look(name)
+        if actor is None:
+            self.link.fetch()
+            actor, running = self._look(name)
+        assert actor is not None
+        self._views = {key: view for key, view in self._views.items() if view[0] == revision}
+        self._views[name] = (revision, actor, running)
+        return actor, running
+
+    def for_user(self, plain_action: Any) -> Any:
+        actor = self.cache.any_actor() or self.view(None)[0]
+        return actor.for_user(actor.checked(plain_action))
+
+    def require_recent_policy(self) -> None:
+        """One that is too old counts as none, so this alone may wait for the network."""
+        if not self.published().is_too_old:
+            return
+        try:
+            self.link.fetch()
+        except StoreError as error:
+            limit = self.published().settings.max_policy_age
+            raise type(error)(
+                f"The cached policy was last confirmed more than max_policy_age ({limit:g} s) ago, so the collector "
+                f"refuses to act. Nothing was recorded. {error}"
+            ) from error
+
+    def published(self) -> Published:
+        published = self.cache.published()
+        if published is None:
+            self.link.fetch()
+            return self.published()
+        return published
+
+    def close(self) -> None:
+        if self._acting:
+            self._acting.close()
+        self._acting = None
+        self.database.close()
+
+    def _look(self, name: EpisodeId | None) -> tuple[Actor | None, Episode | None]:
+        published, running = self.published(), self.journal.running(name)
+        checksum = running.policy if running else published.pointer.policy.sha256
+        return self.cache.actor(checksum, published.settings), running
+
+    def _record(
+        self, change: Callable[[Recorder], Row | None], name: EpisodeId | None, request_id: Any, question: Any
+    ) -> Row | None:
+        with self.database.transaction():
+            published = self.cache.published()
+            if published is None:
+                raise MissingPolicyError("The workdir has no policy yet. Sync to fetch one.")
+            recorder = Recorder(self.journal, self.cache, published, self.source, self._seed, name)
+            if request_id is None:
+                return change(recorder)
+            key, asked = ascii(str(request_id)), f"{question[0]} {name!a} {_digest(question[1:])}"
+            if earlier := self.journal.recall(key):
+                return self._repeat(key, asked, name, *earlier)
+            answer = change(recorder)
+            self.journal.remember(key, asked, answer or {})
+            return answer
+
+    def _repeat(self, key: str, asked: str, name: EpisodeId | None, first_asked: str, answer: Row) -> Row | None:
+        """After a crash a caller may have measured again. An old id with new values, though, is a mistake."""
+        running = self.journal.running(name)
+        is_latest = running and (answer.get("episode"), answer.get("step")) == (running.id, running.steps - 1)
+        same_kind = asked.rpartition(" ")[0] == first_asked.rpartition(" ")[0]
+        if asked != first_asked and not (same_kind and is_latest and asked.startswith("act ")):
+            raise UsageError(f"Request id {key} was used before, for a call with other values. Give each call its own.")
+        return answer or None
+
+    def _take_the_controls(self) -> None:
+        self._acting = self._acting or locks.acquire(os.path.join(self.database.folder, "acting.lock"), TURN_SECONDS)
+        if self._acting is None:
+            raise UsageError(
+                f"Another process is acting in {self.database.folder}. Stop it, or give this one a workdir of its own."
+            )
+
+
+def episode_name(given: Any) -> EpisodeId | None:
+    """3 and "3" are one episode, since a command line cannot tell them apart."""
+    if given is None:
+        return None
+    text = str(given)
+    if text.isascii() and text.isdecimal() and len(text) < 19 and str(int(text)) == text:
+        return int(text)
+    if not isinstance(given, str | numbers.Integral) or not 0 < len(text) <= 200 or not text.isprintable():
+        raise UsageError(f"An episode's id is a whole number, or a text of up to 200 characters, not {given!r:.60}.")
+    return text
+
+
+def _digest(value: Any) -> str:
+    """The same for a list and for an array of the same numbers."""
+    if isinstance(value, Mapping):
+        value = tuple(value[key] for key in sorted(value, key=str))
+    if isinstance(value, tuple):
+        return sha256("".join(map(_digest, value)).encode())
+    try:
+        with np.errstate(over="ignore"):
+            return sha256(np.asarray(value, np.float32).tobytes())
+    except (TypeError, ValueError):
+        return sha256(ascii(value).encode())
