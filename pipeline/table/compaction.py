@@ -5,29 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slowloop.contract.spaces import item_dtype
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Compact, Part
-from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.workspace import Workspace
 
 SMALL_PART_BYTES = 2**20
 PARTS_PER_COMPACTION = 16
 MAX_JOINED_BYTES = 64 * 2**20  # Once decoded: images can compress a thousandfold.
+_INDEX_BYTES_PER_ROW = 80
 
 
 def compact(workspace: Workspace) -> int:
     """Returns how many parts were replaced. Their files stay until `gc`, since another run may be reading them."""
-    table, replaced = Table(workspace.store, workspace.experiment), 0
-    row_bytes = sum(column.itemsize * int(np.prod(column.shape[1:])) for column in table.empty().arrays().values())
+    row_bytes = item_dtype(workspace.experiment.observation).itemsize + _INDEX_BYTES_PER_ROW
+    replaced = 0
     while parts := _joinable(workspace.state.parts, MAX_JOINED_BYTES // row_bytes):
-        rows = np.arange(parts[0].first_row, parts[-1].first_row + parts[-1].rows)
-        change = Compact(part=table.write(table.read(parts, rows)))
-
-        def plan(state: State, parts: Sequence[Part] = parts, change: Compact = change) -> Compact | None:
-            return change if {part.key for part in parts} <= {part.key for part in state.parts} else None
-
-        if workspace.ledger.commit(plan):
-            replaced += len(parts)
+        replaced += len(parts) if _join(workspace, parts) else 0
     return replaced
 
 
@@ -39,3 +33,15 @@ def _joinable(parts: Sequence[Part], max_rows: int) -> Sequence[Part]:
         if small and len(run := list(group)) >= PARTS_PER_COMPACTION:
             return run[:PARTS_PER_COMPACTION]
     return ()
+
+
+def _join(workspace: Workspace, parts: Sequence[Part]) -> bool:
+    from slowloop.pipeline.table.parts import Table
+
+    table = Table(workspace.store, workspace.experiment)
+    joined = table.write(table.read(parts, np.arange(parts[0].first_row, parts[-1].first_row + parts[-1].rows)))
+
+    def plan(state: State) -> Compact | None:
+        return Compact(part=joined) if {part.key for part in parts} <= {part.key for part in state.parts} else None
+
+    return workspace.ledger.commit(plan) is not None

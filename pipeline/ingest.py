@@ -1,0 +1,67 @@
+"""From files to the table. `ingest` is the whole stage; a flow calls its steps one by one."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slowloop.contract.store import ObjectInfo
+from slowloop.pipeline.intake.archiving import archive
+from slowloop.pipeline.intake.arrivals import Arrival, find_files_at, find_new_files, list_inbox
+from slowloop.pipeline.intake.expiry import expire_rewards, forget_vanished
+from slowloop.pipeline.ledger.records import FileRecord, Outcome
+from slowloop.pipeline.table.compaction import compact
+from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    files: tuple[FileRecord, ...] = ()
+    overdue_steps: int = 0
+
+    @property
+    def steps(self) -> int:
+        return sum(record.steps for record in self.files)
+
+    def with_outcome(self, outcome: Outcome) -> list[FileRecord]:
+        return [record for record in self.files if record.outcome == outcome]
+
+
+def ingest(store: WorkspaceLike, *, final: bool = False, source: str | None = None) -> IngestReport:
+    """Take in the inbox's new files, or those at `source`. With `final`, no file is still being written."""
+    workspace = Workspace.open(store)
+    if source is not None:
+        files = take_in(workspace, find_files_at(workspace, source))
+        compact(workspace)
+        return IngestReport(files)
+    listing = list_inbox(workspace.store)
+    files = take_in(workspace, find_new_files(workspace, listing, final=final))
+    return IngestReport(files, tidy(workspace, listing))
+
+
+def take_in(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[FileRecord, ...]:
+    if not arrivals:
+        return ()
+    from slowloop.pipeline.intake.merging import merge
+    from slowloop.pipeline.intake.reading import read_batch
+
+    records: list[FileRecord] = []
+    done = 0
+    while done < len(arrivals):
+        if done:
+            logger.info("Read %s of %s files", f"{done:,}", f"{len(arrivals):,}")
+        readings = read_batch(workspace, arrivals[done:])
+        done += len(readings)
+        if merged := merge(workspace, readings):
+            records += merged.files
+        del readings  # Or two batches would be in memory at once.
+    return tuple(records)
+
+
+def tidy(workspace: Workspace, listing: list[ObjectInfo]) -> int:
+    """What follows the merge. Returns how many steps' rewards are newly overdue."""
+    forget_vanished(workspace, listing)
+    archive(workspace, listing)
+    compact(workspace)
+    return expire_rewards(workspace)

@@ -1,0 +1,70 @@
+"""Which files to read. This is all that an idle run does with the inbox, so it imports nothing heavy."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from slowloop.contract import keys
+from slowloop.contract.errors import UsageError
+from slowloop.contract.store import ObjectInfo, Store, open_store
+from slowloop.pipeline.ledger.records import FileRecord
+from slowloop.pipeline.readers.names import is_ignored
+from slowloop.pipeline.workspace import Workspace
+
+SETTLING_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A file to read. `key` is what the ledger knows it by, and `info` where it lies in its store."""
+
+    key: str
+    info: ObjectInfo
+    settled: bool = True  # Nobody is thought to be writing it.
+    origin: str | None = None  # The URL of that store, if it is not the experiment's own.
+    again: bool = False  # Read it even if its bytes are as before.
+
+    @property
+    def name(self) -> str:
+        """What a mapping's `match` sees."""
+        return self.info.key if self.origin else short_name(self.key)
+
+
+def short_name(key: str) -> str:
+    return key.removeprefix(f"{keys.INBOX}/")
+
+
+def list_inbox(store: Store) -> list[ObjectInfo]:
+    return [info for info in store.list(keys.INBOX) if not is_ignored(short_name(info.key))]
+
+
+def find_new_files(workspace: Workspace, listing: list[ObjectInfo], *, final: bool = False) -> list[Arrival]:
+    now, records = time.time(), workspace.state.files
+    arrivals = (Arrival(info.key, info, final or now - info.modified >= SETTLING_SECONDS) for info in listing)
+    return [arrival for arrival in arrivals if _is_news(arrival, records.get(arrival.key))]
+
+
+def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:
+    """A file, or every file under a folder, that lies outside the store."""
+    if "://" not in location:
+        location = os.path.realpath(os.path.expanduser(location)).replace(os.sep, "/")
+    parent, _, name = location.rstrip("/").rpartition("/")
+    origin, name = (open_store(location), "") if parent == "s3:/" else (open_store(parent or "/"), name)
+    single = origin.info(name) if name else None
+    listing = [single] if single else [info for info in origin.list(name) if not is_ignored(info.key)]
+    if not listing:
+        raise UsageError(f"There is no file at {location}. Check the path.")
+    arrivals = []
+    for info in listing:
+        key = f"{origin.url.rstrip('/')}/{info.key}"
+        record = workspace.state.files.get(key)
+        arrival = Arrival(key, info, origin=origin.url, again=record is not None and record.outcome == "quarantined")
+        if arrival.again or _is_news(arrival, record):
+            arrivals.append(arrival)
+    return arrivals
+
+
+def _is_news(arrival: Arrival, record: FileRecord | None) -> bool:
+    if record is None or record.fingerprint != arrival.info.fingerprint:
+        return True
+    return arrival.settled and not record.settled

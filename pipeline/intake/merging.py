@@ -1,0 +1,187 @@
+"""Merging files that were read into the table: one part and one ledger entry for a batch."""
+
+import bisect
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from slowloop.pipeline.accounting import count, episodes_touched
+from slowloop.pipeline.intake.arrivals import short_name
+from slowloop.pipeline.intake.catalog import Catalog
+from slowloop.pipeline.intake.comparison import Comparison, compare
+from slowloop.pipeline.intake.lineage import Lineage, RevisionError, with_source
+from slowloop.pipeline.intake.reading import Reading, refuse
+from slowloop.pipeline.ledger import State
+from slowloop.pipeline.ledger.records import Activity, FileRecord, Ingest, Part
+from slowloop.pipeline.ledger.tally import Tally
+from slowloop.pipeline.problems import FileRefusedError, Problem
+from slowloop.pipeline.readers import ParsedFile
+from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Steps
+from slowloop.pipeline.table.parts import Table, index_of
+from slowloop.pipeline.table.schema import OWN_COLUMNS
+from slowloop.pipeline.workspace import Workspace
+
+FILE_COLUMN = "file"
+_RESERVED_COLUMNS = {*OWN_COLUMNS, FILE_COLUMN, "next_obs", "status"}
+_TO_REVISE = (
+    "What was accepted before stands. To replace it, `slowloop retract` the earlier file and `slowloop retry` this "
+    "one. If these are other steps, give them another source or episode."
+)
+
+
+def merge(workspace: Workspace, readings: Sequence[Reading]) -> Ingest | None:
+    """Returns what was committed: nothing, if another run has taken all of these files."""
+    table, known = Table(workspace.store, workspace.experiment), workspace.state.files
+
+    def plan(state: State) -> Ingest | None:
+        batch = _Batch(workspace, table, state)
+        for reading in readings:
+            before = state.files.get(reading.arrival.key)
+            if before is None or _is_still_news(reading, before, known.get(reading.arrival.key)):
+                batch.add(reading)
+        return batch.finish()
+
+    entry = workspace.ledger.commit(plan)
+    return entry.change if entry and isinstance(entry.change, Ingest) else None
+
+
+def append(table: Table, state: State, steps: Steps) -> tuple[Part, Tally]:
+    """Write rows that have their places, and count what they change."""
+    added = index_of(steps)
+    before = episodes_touched(table, state.parts, added)
+    after = Steps.concat([before, added]) if len(before) else added
+    return table.write(steps), count(after, state.marks).plus(count(before, state.marks), -1)
+
+
+def _is_still_news(reading: Reading, record: FileRecord, record_when_read: FileRecord | None) -> bool:
+    arrival = reading.arrival
+    if record.fingerprint != arrival.info.fingerprint or (arrival.settled and not record.settled):
+        return True
+    return arrival.again and record == record_when_read
+
+
+class _Batch:
+    def __init__(self, workspace: Workspace, table: Table, state: State) -> None:
+        self._workspace, self._table, self._state = workspace, table, state
+        self._catalog = Catalog(table, state)
+        self._lineage = Lineage(self._catalog, workspace.experiment)
+        self._deliveries = state.deliveries()
+        self._records: list[FileRecord] = []
+        self._sources: dict[str, Activity] = {}
+        self._touched: dict[str, str] = {}
+
+    def add(self, reading: Reading) -> None:
+        arrival = reading.arrival
+        if reading.parsed is not None:
+            try:
+                record = self._take(reading, reading.parsed)
+            except FileRefusedError as error:
+                return self.add(refuse(self._workspace, reading, error.problems))
+        elif reading.problems:
+            record = self._record(reading, outcome="quarantined", problems=reading.problems, copy=reading.copy)
+        elif reading.waiting:
+            record = self._record(reading, outcome="waiting", waiting=reading.waiting, settled=arrival.settled)
+        else:
+            before = self._state.files.get(arrival.key)
+            if before is not None and before.sha256 == reading.sha256:
+                self._touched[arrival.key] = arrival.info.fingerprint
+            return None
+        self._records.append(record)
+        self._lineage.remember(record)
+        if record.rows:
+            self._deliveries.append(record)
+        return None
+
+    def finish(self) -> Ingest | None:
+        if not self._records and not self._touched:
+            return None
+        part, tally = None, Tally()
+        if self._catalog.staged:
+            part, tally = append(self._table, self._state, Steps.concat(self._catalog.staged))
+        return Ingest(files=tuple(self._records), part=part, sources=self._sources, touched=self._touched, tally=tally)
+
+    def _take(self, reading: Reading, parsed: ParsedFile) -> FileRecord:
+        arrival = reading.arrival
+        steps, source, probes = self._identify(reading, parsed.steps)
+        comparison = compare(self._catalog, steps)
+        if comparison.conflict.any():
+            raise FileRefusedError(arrival.name, [self._explain_conflict(steps, comparison)])
+
+        added = self._catalog.stage(_naming_file(steps if comparison.adds.all() else steps.take(comparison.adds), arrival.key))
+        self._note_sources(added, source, arrival.info.modified)
+        provisional = tuple(added.row[added.line == parsed.unterminated_line].tolist())
+        self._catalog.provisional_rows.update(provisional)
+        warnings = list(parsed.warnings) if len(added) or not len(steps) else []
+        for line in np.unique(steps.line[comparison.mends_cut_line]).tolist():
+            cause = "This line was taken when it had no line end, and proves to have been cut short."
+            warnings.append(Problem(cause, "The whole line has taken its place.", line))
+        earlier = comparison.earlier_row[comparison.known]
+        original = self._file_of(int(earlier[0])) if len(earlier) and not len(added) else arrival.key
+        return self._record(
+            reading,
+            outcome="accepted" if original == arrival.key else "duplicate",
+            duplicate_of="" if original == arrival.key else original,
+            first_row=self._catalog.next_row - len(added),
+            rows=len(added),
+            steps=int((steps.is_step & ~comparison.known).sum()),
+            source=source,
+            probes=probes if len(added) else (),
+            provisional_rows=provisional,
+            warnings=tuple(warnings),
+            waiting=parsed.waiting or "",
+            settled=arrival.settled or not parsed.waiting,
+        )
+
+    def _identify(self, reading: Reading, steps: Steps) -> tuple[Steps, str, tuple[int, ...]]:
+        if ANONYMOUS not in steps.sources or not len(steps):
+            return steps, "", ()
+        arrival = reading.arrival
+        rows = steps if len(steps.sources) == 1 else steps.take(steps.source == steps.sources.index(ANONYMOUS))
+        try:
+            source, probes = self._lineage.resolve(arrival.key, arrival.name, rows)
+        except RevisionError as revision:
+            revised = with_source(rows, revision.source)
+            problem = self._explain_conflict(revised, compare(self._catalog, revised), revision.source)
+            raise FileRefusedError(arrival.name, [problem]) from None
+        return with_source(steps, source), source, probes
+
+    def _explain_conflict(self, steps: Steps, comparison: Comparison, revised_source: str = "") -> Problem:
+        rows = np.flatnonzero(comparison.conflict)
+        if not len(rows):
+            return Problem(f"It holds mostly the steps of {revised_source}, under other numbers.", _TO_REVISE)
+        first, earlier = rows[0], short_name(self._file_of(int(comparison.earlier_row[rows[0]])))
+        identity = f"episode {steps.episode[first]}, step {steps.step[first]}"
+        cause = (
+            f"It holds mostly the rows of an accepted {earlier}, but {identity} differs"
+            if revised_source
+            else f"Source {steps.sources[steps.source[first]]!r}, {identity} was accepted from {earlier} with another value"
+        )
+        others = f", as do {len(rows) - 1:,} more rows." if len(rows) > 1 and revised_source else "."
+        return Problem(cause + others, _TO_REVISE, int(steps.line[first]), comparison.columns(rows[:1])[0])
+
+    def _note_sources(self, added: Steps, anonymous: str, uploaded: float) -> None:
+        versions = np.full(len(added.sources), NO_VERSION - 1, np.int32)
+        np.maximum.at(versions, added.source[added.is_step], added.policy_version[added.is_step])
+        for name, version in zip(added.sources, versions.tolist(), strict=True):
+            before = self._sources.get(name) or self._state.sources.get(name)
+            if name != anonymous and version >= NO_VERSION and (before is None or before.uploaded <= uploaded):
+                self._sources[name] = Activity(uploaded=uploaded, policy_version=version)
+
+    def _file_of(self, row: int) -> str:
+        return self._deliveries[bisect.bisect_right(self._deliveries, row, key=lambda record: record.first_row) - 1].key
+
+    def _record(self, reading: Reading, **fields: object) -> FileRecord:
+        info = reading.arrival.info
+        known = {"fingerprint": info.fingerprint, "modified": info.modified, "sha256": reading.sha256}
+        record = FileRecord(key=reading.arrival.key, ingested=time.time(), outcome="accepted", **known)  # type: ignore[arg-type]
+        return msgspec.structs.replace(record, **fields)
+
+
+def _naming_file(steps: Steps, key: str) -> Steps:
+    extras = {(f"{name}_in_file" if name in _RESERVED_COLUMNS else name): column for name, column in steps.extras.items()}
+    file = pa.DictionaryArray.from_arrays(np.zeros(len(steps), np.int32), [key])
+    return replace(steps, extras={FILE_COLUMN: file, **extras})

@@ -1,0 +1,95 @@
+"""Reading and validating files. Each file is on its own here, so this can run anywhere and in parallel."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from slowloop.contract import keys
+from slowloop.contract.bundle import sha256
+from slowloop.contract.errors import UsageError
+from slowloop.contract.store import open_store
+from slowloop.pipeline.intake.arrivals import Arrival
+from slowloop.pipeline.intake.quarantine import keep_copy
+from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
+from slowloop.pipeline.readers import ParsedFile, parse_file
+from slowloop.pipeline.readers.limits import MAX_FILE_BYTES
+from slowloop.pipeline.screening import screen
+from slowloop.pipeline.workspace import Workspace
+
+BATCH_FILES = 500
+BATCH_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """With no `parsed`, `problems` or `waiting`, the file's bytes are as before, or it is gone and has no `sha256`."""
+
+    arrival: Arrival
+    sha256: str = ""
+    data: bytes = b""  # Kept until the merge, which may yet quarantine them.
+    parsed: ParsedFile | None = None
+    problems: tuple[Problem, ...] = ()
+    copy: str = ""
+    waiting: str = ""
+
+    @property
+    def size_bytes(self) -> int:
+        decoded = self.parsed.steps.arrays().values() if self.parsed else ()
+        return len(self.data) + sum(column.nbytes for column in decoded)
+
+
+def read_batch(workspace: Workspace, arrivals: Sequence[Arrival]) -> list[Reading]:
+    """As many of the first files as one commit should hold: at least one."""
+    readings, size = [], 0
+    for arrival in arrivals[:BATCH_FILES]:
+        readings.append(read_file(workspace, arrival))
+        size += readings[-1].size_bytes
+        if size >= BATCH_BYTES:
+            break
+    return readings
+
+
+def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
+    if arrival.info.size > MAX_FILE_BYTES:
+        cause = f"It has {arrival.info.size:,} bytes, and the limit for one file is {MAX_FILE_BYTES:,}."
+        return _refused(workspace, Reading(arrival), [Problem(cause, "Split it.")], None)
+    origin = open_store(arrival.origin) if arrival.origin else workspace.store
+    try:
+        data = origin.read(arrival.info.key)
+    except FileNotFoundError:
+        return Reading(arrival)
+    except UsageError:  # S3 allows keys such as a/../b, which servers and tools resolve in different ways.
+        problem = Problem("Its key has an empty, '.' or '..' part.", "Upload it under a plain name.")
+        return _refused(workspace, Reading(arrival), [problem], None)
+    reading = Reading(arrival, sha256(data))
+    before = workspace.state.files.get(arrival.key)
+    taken = before and before.outcome in ("accepted", "duplicate") and not before.waiting
+    if before and taken and before.sha256 == reading.sha256 and not arrival.again:
+        return reading
+    sibling = functools.partial(_read_sibling, origin.read_if_present, "" if arrival.origin else f"{keys.INBOX}/")
+    try:
+        parsed = parse_file(arrival.name, data, workspace.experiment, settled=arrival.settled, sibling=sibling)
+        if parsed.steps.policy_version.max(initial=0) >= len(workspace.state.versions):
+            workspace.ledger.refresh()  # Another run may have just published it.
+        warnings = screen(workspace.store, workspace.experiment, workspace.state, arrival.name, parsed)
+    except FileIncompleteError as error:
+        return replace(reading, waiting=str(error))
+    except FileRefusedError as error:
+        return _refused(workspace, reading, error.problems, data)
+    return replace(reading, data=data, parsed=replace(parsed, warnings=[*parsed.warnings, *warnings]))
+
+
+def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) -> Reading:
+    return _refused(workspace, reading, problems, reading.data)
+
+
+def _refused(workspace: Workspace, reading: Reading, problems: Sequence[Problem], data: bytes | None) -> Reading:
+    copy = keep_copy(workspace.store, reading.arrival, data, problems)
+    return Reading(reading.arrival, reading.sha256, problems=tuple(problems), copy=copy)
+
+
+def _read_sibling(read: Callable[[str], bytes | None], prefix: str, name: str) -> bytes | None:
+    try:
+        return read(prefix + name)
+    except UsageError:  # Outside the store.
+        return None
