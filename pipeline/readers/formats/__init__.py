@@ -1,0 +1,54 @@
+"""Each module here reads one format's bytes into a `RawTable`. This one chooses among them."""
+
+import importlib
+from pathlib import PurePosixPath
+
+from slowloop.pipeline.problems import FileIncompleteError
+from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers.formats.compression import GZIP_MAGIC, gunzip
+from slowloop.pipeline.readers.raw import RawTable, Request, refusal
+
+_BY_ENDING = {
+    ending: module
+    for module, endings in {
+        "delimited": ".csv .tsv .tab .txt .dat",
+        "json_text": ".jsonl .ndjson .json",
+        "parquet": ".parquet .pq .parq .arrow .feather .ipc",
+        "workbook": ".xlsx .xlsm",
+        "hdf5": ".hdf5 .h5 .hdf",
+        "npz": ".npz",
+        "matlab": ".mat",
+    }.items()
+    for ending in endings.split()
+}
+_BY_FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "parquet", b"\x89HDF\r\n": "hdf5", b"MATLAB ": "matlab"}
+_ADVICE = {
+    ".xls": "Save it as .xlsx or CSV.",
+    ".ods": "Save it as .xlsx or CSV.",
+    ".npy": "Save all the arrays in one file with numpy.savez(path, obs=..., action=..., reward=...).",
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "Unpack it. Only gzip is read as it is."),
+    **dict.fromkeys(
+        (".pkl", ".pickle", ".pt", ".pth"),
+        "A pickle can run code, so slowloop opens none. Load it yourself, and save its arrays with numpy.savez.",
+    ),
+}
+_READABLE = "Use CSV, TSV, xlsx, JSON, JSON Lines, Parquet, Arrow, HDF5, .npz or .mat, under its usual ending."
+
+
+def read_table(data: bytes, request: Request) -> RawTable:
+    limits.check_file_size(len(data))
+    name = request.key.lower()
+    ending = PurePosixPath(name.removesuffix(".gz")).suffix
+    module = _BY_ENDING.get(ending)
+    if data and (data.startswith(GZIP_MAGIC) or GZIP_MAGIC.startswith(data)) and ending not in _ADVICE:
+        data = gunzip(data, is_text=module in ("delimited", "json_text"))
+    if module not in ("delimited", "json_text") or b"\0" in data[:256]:  # A title line may begin with "MATLAB ".
+        module = next((found for magic, found in _BY_FIRST_BYTES.items() if data.startswith(magic)), module)
+    if module is None:
+        kind = f"{ending} files" if ending else "files with no ending"
+        raise refusal(f"slowloop does not read {kind}.", _ADVICE.get(ending, _READABLE))
+    if not data:
+        raise FileIncompleteError("it is empty")
+    table: RawTable = importlib.import_module(f"{__name__}.{module}").read(data, request)
+    limits.check_table_size(len(table), len(table.columns))
+    return table

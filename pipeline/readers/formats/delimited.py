@@ -1,0 +1,200 @@
+"""CSV and its relatives. Arrow reads a regular body; Python's csv module reads any other, and places its faults."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError
+from slowloop.pipeline.readers import cells, limits
+from slowloop.pipeline.readers.formats import grid
+from slowloop.pipeline.readers.formats.grid import Header, Row
+from slowloop.pipeline.readers.formats.text import as_utf8, line_starts
+from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, refusal
+from slowloop.pipeline.readers.roles import Vocabulary
+
+_SEPARATORS = ",;\t| "
+_HEAD_BYTES = 2**18
+_FLOAT_ROLES = ("obs", "action", "next_obs", "applied_action", "action_mask", "state", "reward", "logp")
+_INTEGER_ROLES = ("episode", "step", "policy_version")
+_FLAG_ROLES = ("terminated", "truncated", "done", "interrupted", "episode_start", "train", "explore")
+_CUT_CELL = re.compile(r"[+-]?\.?|[+-]?[0-9.,]+[eE][+-]?|tru?|fa(ls?)?|ye|[\[(][^\])]*", re.IGNORECASE)
+
+
+class _OpenQuoteError(Exception):
+    """The text ends inside a quoted cell that begins on the line given."""
+
+
+def read(data: bytes, request: Request) -> RawTable:
+    data = as_utf8(data, request.mapping.encoding)
+    starts, vocabulary = line_starts(data), Vocabulary(request)
+    complete = len(starts) - 1 - (not data.endswith(b"\n"))
+    if not complete and not request.settled:
+        raise FileIncompleteError("its first line has no line end yet")
+    separator, header, head = _find_layout(data, starts, request, vocabulary)
+    sample = [(line, row) for line, row in head if header.last_line < line <= complete and not grid.is_filler(row)]
+    decimal = request.mapping.decimal or grid.decimal_mark(header, sample, vocabulary)
+
+    def read_up_to(last: int) -> RawTable:
+        body = memoryview(data)[starts[min(header.last_line, last)] : starts[last]]
+        types = _column_types(header, sample, vocabulary, decimal)
+        table = _read_regular(body, starts[header.last_line : last + 1], separator, header, types)
+        return table or grid.table_from_rows(header, _rows(body, separator, header.last_line + 1))
+
+    last, waiting, unterminated = len(starts) - 1, None, None
+    last_text = data[starts[-2] :].decode()
+    if last > max(complete, header.line) and last_text.strip():
+        if not request.settled:
+            last, waiting = complete, f"line {last} has no line end yet"
+        elif _is_cut_short(last_text, separator, header):
+            last, waiting = complete, f"line {last} is cut short"
+        else:
+            unterminated = last
+    try:
+        table = read_up_to(last)
+    except _OpenQuoteError as error:
+        (line,) = error.args
+        if complete == len(starts) - 1 or last - line > grid.HEAD_ROWS:
+            raise refusal("A quote opens on this row and is never closed.", "Close it, or remove it.", line) from None
+        table, waiting, unterminated = read_up_to(line - 1), f"line {line} is cut short", None
+    table.decimal, table.waiting = decimal, waiting
+    if unterminated and len(table) and (table.lines[-1] == unterminated or last_text.count('"') % 2):
+        table.unterminated_line = int(table.lines[-1])
+    return table
+
+
+def _find_layout(data: bytes, starts: Array, request: Request, vocabulary: Vocabulary) -> tuple[str, Header, list[Row]]:
+    count = min(max(int(np.searchsorted(starts, _HEAD_BYTES)), 12), 2 * grid.HEAD_ROWS, len(starts) - 1)
+    text = memoryview(data)[: starts[count]]
+    declared = re.match(rb'"?sep=([\t -~])', text, re.IGNORECASE)
+    best: tuple[str, Header, list[Row]] | None = None
+    for separator in request.mapping.separator or (declared[1].decode() if declared else _SEPARATORS):
+        if best and (separator.encode() not in bytes(text) or (separator == " " and best[1].score >= (0, 3))):
+            continue
+        head: list[Row] = []
+        with suppress(_OpenQuoteError, FileRefusedError):  # The head may end inside a cell.
+            head.extend(islice(_rows(text, separator, 1), grid.HEAD_ROWS))
+        header = grid.find_header(head, vocabulary)
+        if header and (best is None or header.score > best[1].score):
+            best = separator, header, head
+    if best is None:
+        raise refusal(
+            "The file has no header.", "Put the columns' names, such as obs_0,action,reward, above the rows.", 1
+        )
+    return best
+
+
+def _rows(text: memoryview, separator: str, first_line: int) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
+    line, ended = first_line, False
+
+    def lines() -> Iterator[str]:
+        nonlocal ended
+        for number, raw in enumerate(io.BytesIO(text), first_line):
+            decoded = raw.decode()
+            if number == line and decoded.startswith(("# ", "//")) and decoded.count('"') % 2:
+                decoded = decoded.replace('"', "")
+            yield (
+                re.sub(r"^([#%]) +", r"\1", decoded.replace("\t", " ").strip()) + "\n" if separator == " " else decoded
+            )
+        ended = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            if ended:
+                raise _OpenQuoteError(line)
+            yield line, _with_whole_lists(row, separator)
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise refusal(
+            f"The row is not valid CSV ({error}).", f"Mend it, or set `separator` {IN_MAPPING}.", line
+        ) from None
+
+
+def _with_whole_lists(row: list[str], separator: str) -> list[str]:
+    """Joins again a list such as [1, 2, 3] that was written without quotes."""
+    if "[" not in "".join(row):
+        return row
+    joined: list[list[str]] = []
+    depth = 0
+    for cell in row:
+        if depth > 0:
+            joined[-1].append(cell)
+        else:
+            joined.append([cell])
+        depth = max(depth + cell.count("[") - cell.count("]"), 0) if depth or cell.startswith("[") else 0
+    return row if depth else [separator.join(parts) for parts in joined]
+
+
+def _is_cut_short(text: str, separator: str, header: Header) -> bool:
+    if text.count('"') % 2:
+        return False  # It opens or closes a quoted cell, which reading the whole body will tell.
+    try:
+        _, row = next(_rows(memoryview(text.encode()), separator, 2))
+    except _OpenQuoteError:
+        return True
+    if grid.is_filler(row):
+        return False
+    return bool("".join(header.names[len(row) :])) or (bool(row[-1]) and _CUT_CELL.fullmatch(row[-1]) is not None)
+
+
+def _column_types(header: Header, sample: list[Row], vocabulary: Vocabulary, decimal: str | None) -> list[pa.DataType]:
+    """Numbers and flags are parsed as they are read, where the first rows show that they are plainly written."""
+    types = []
+    for index, name in enumerate(header.names):
+        role = vocabulary.role_of(name)
+        words = [row[index] for _, row in sample[:10] if index < len(row) and row[index]]
+        if role in _FLOAT_ROLES and decimal != "," and words and all(map(cells.NUMBER.fullmatch, words)):
+            types.append(pa.float64())
+        elif role in _INTEGER_ROLES and words and all(word.isdecimal() and len(word) < 19 for word in words):
+            types.append(pa.int64())
+        elif role in _FLAG_ROLES and words and all(word.lower() in ("true", "false", "1", "0") for word in words):
+            types.append(pa.bool_())
+        else:
+            types.append(pa.string())
+    return types
+
+
+def _read_regular(
+    body: memoryview, starts: Array, separator: str, header: Header, types: list[pa.DataType]
+) -> RawTable | None:
+    """None unless every line is one full row of data."""
+    if separator == " " or len(starts) < 2 or all(kind == pa.string() for kind in types):
+        return None
+    names = [str(index) for index in range(len(types))]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(pa.py_buffer(body)),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(2**22, 4 * int(np.diff(starts).max()))),
+            arrow_csv.ParseOptions(delimiter=separator),
+            arrow_csv.ConvertOptions(
+                column_types=dict(zip(names, types, strict=True)), null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(starts) - 1 or not _holds_only_data(table):
+        return None
+    lines = np.arange(header.last_line + 1, header.last_line + 1 + len(table))
+    return RawTable(grid.with_names(header, table.columns), lines, from_text=True, untyped=True)
+
+
+def _holds_only_data(table: pa.Table) -> bool:
+    """False if some row may be empty, a comment or a summary, or a cell needs the csv module's care."""
+    if all(column.null_count for column in table.columns):
+        return False
+    for index, column in enumerate(table.columns):
+        if column.type == pa.string():
+            doubtful = r"^\s|\s$|\n" + (r"|(?i)^(#|//|%|total|grand|sum|subtotal|average|mean)" if index == 0 else "")
+            if pc.any(pc.match_substring_regex(column, doubtful)).as_py():
+                return False
+    return True

@@ -1,0 +1,63 @@
+"""Parquet and Arrow IPC."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from slowloop.pipeline.problems import FileIncompleteError
+from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refusal
+
+_PARQUET, _ARROW, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_VALUES_AT_ONCE = 2**20  # While it decodes a list, Arrow holds several bytes for each element.
+
+
+def read(data: bytes, request: Request) -> RawTable:
+    table = _read_parquet(data) if _PARQUET.startswith(data[:4]) else _read_arrow(data)
+    for field in table.schema:
+        limits.check_nesting(_depth(field.type))
+    table.validate(full=True)
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    return RawTable(named_columns(table.column_names, table.columns), np.arange(1, len(table) + 1))
+
+
+def _read_parquet(data: bytes) -> pa.Table:
+    if len(data) < 12 or not data.endswith(_PARQUET):
+        raise FileIncompleteError("its Parquet footer, which is written last, is missing")
+    file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True, pre_buffer=False)
+    metadata = file.metadata
+    limits.check_table_size(metadata.num_rows, metadata.num_columns)
+    row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    values = sum(group.column(index).num_values for group in row_groups for index in range(group.num_columns))
+    limits.check_decoded_size(max(values, sum(group.total_byte_size for group in row_groups)))
+    batches, size = [], 0
+    for batch in file.iter_batches(max(_VALUES_AT_ONCE * metadata.num_rows // max(values, 1), 1)):
+        limits.check_decoded_size(size := size + batch.get_total_buffer_size())
+        batches.append(batch)
+    return pa.Table.from_batches(batches, file.schema_arrow)
+
+
+def _read_arrow(data: bytes) -> pa.Table:
+    if data.startswith(_ARROW_STREAM):
+        stream = pa.ipc.open_stream(data)
+        schema, batches = stream.schema, iter(stream)
+    elif not _ARROW.startswith(data[:6]):
+        raise refusal(
+            "The file is not Parquet or Arrow, in spite of its name.", "Give it the ending of its real format."
+        )
+    elif len(data) < 18 or not data.endswith(_ARROW):
+        raise FileIncompleteError("its Arrow footer, which is written last, is missing")
+    else:
+        file = pa.ipc.open_file(data)
+        schema, batches = file.schema, map(file.get_batch, range(file.num_record_batches))
+    kept, size, rows = [], 0, 0
+    for batch in batches:
+        batch.validate(full=True)
+        limits.check_decoded_size(size := size + batch.nbytes)
+        limits.check_table_size(rows := rows + len(batch), len(schema))
+        kept.append(batch)
+    return pa.Table.from_batches(kept, schema)
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(index).type) for index in range(kind.num_fields)), default=0)

@@ -1,0 +1,120 @@
+"""Python values and numpy arrays as Arrow columns, and objects as dotted columns."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slowloop.contract.settings.files import SPACE_ROLES
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.readers import cells, limits
+from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refusal, shown
+from slowloop.pipeline.readers.roles import Vocabulary
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def from_values(values: Sequence[Any]) -> pa.Array:
+    """Values of mixed types become text, which `cells` and `vectors` read one by one."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return pa.array(map(_as_text, values), pa.string())
+
+
+def from_array(array: Array) -> pa.Array:
+    """An array with its rows first. The data is shared where its layout allows."""
+    if array.dtype.kind in "SUO":
+        flat = from_values(
+            [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+        )
+    else:
+        flat = pa.array(np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1))
+    if 0 in array.shape[1:]:
+        return pa.nulls(len(array))
+    for size in reversed(array.shape[1:]):
+        flat = pa.FixedSizeListArray.from_arrays(flat, size)
+    return flat
+
+
+def join_blocks(blocks: Sequence[tuple[int, dict[str, pa.Array]]]) -> dict[str, pa.ChunkedArray]:
+    """Blocks of rows, each with its length, that may differ in their columns and types."""
+    names = dict.fromkeys(name for _, block in blocks for name in block)
+    limits.check_table_size(sum(count for count, _ in blocks), len(names))
+    return {name: _join([block.get(name, pa.nulls(count)) for count, block in blocks]) for name in names}
+
+
+def spread_objects(table: RawTable, request: Request) -> None:
+    """Give each key of an object its own column, `obs.key`, where the object has a role or the mapping reaches into it."""
+    vocabulary = Vocabulary(request)
+    mapped = [
+        name
+        for names in request.mapping.columns.values()
+        for name in ([names] if isinstance(names, str) else names or [])
+    ]
+    pending, spread = list(reversed(table.columns.items())), []
+    while pending:
+        name, column = pending.pop()
+        if vocabulary.role_of(name) in SPACE_ROLES or any(wanted.startswith(f"{name}.") for wanted in mapped):
+            column = _parse_objects(name, column, table.lines)
+            if pa.types.is_struct(column.type) and column.type.num_fields:
+                parts = zip(column.type, column.flatten(), strict=True)
+                pending += reversed([(f"{name}.{field.name}", part) for field, part in parts])
+                continue
+        spread.append((name, column))
+    table.columns = named_columns([name for name, _ in spread], [column for _, column in spread])
+
+
+def nesting(text: str) -> int:
+    """How deep a JSON text's brackets go, without parsing it."""
+    brackets = re.sub(r'"(?:[^"\\]+|\\.)*+"?', "", text).encode(errors="replace").translate(None, _NOT_BRACKETS)
+    codes = np.frombuffer(brackets, np.uint8)
+    return int(
+        np.cumsum(np.where((codes == ord("[")) | (codes == ord("{")), 1, -1).astype(np.int8), dtype=np.int32).max(
+            initial=0
+        )
+    )
+
+
+def _parse_objects(name: str, column: pa.ChunkedArray, lines: Array) -> pa.ChunkedArray:
+    """Objects that are written as text in a cell."""
+    if (
+        not cells.is_text(column.type)
+        or not pc.any(pc.match_substring_regex(column.slice(0, 100), r"^\s*\{.*:")).as_py()
+    ):
+        return column
+    objects = []
+    for line, text in zip(lines, column.to_pylist(), strict=True):
+        limits.check_nesting(nesting(text or ""), line)
+        try:
+            value = json.loads(text if '"' in text else text.replace("'", '"')) if text else None
+        except ValueError:
+            value = text
+        if not isinstance(value, dict | None):
+            raise refusal(
+                f"{shown(text)} is not a JSON object, as other rows' values are.", "Mend the row.", line, name
+            )
+        objects.append(value)
+    keys = list(dict.fromkeys(key for value in objects for key in value or ()))
+    limits.check_table_size(len(objects), len(keys))
+    parts = [from_values([(value or {}).get(key) for value in objects]) for key in keys]
+    return pa.chunked_array([pa.StructArray.from_arrays(parts, keys)]) if keys else column
+
+
+def _join(parts: list[pa.Array]) -> pa.ChunkedArray:
+    if all(part.type == parts[0].type for part in parts):
+        return pa.chunked_array(parts)
+    try:
+        return pa.concat_tables([pa.table({"value": part}) for part in parts], promote_options="permissive")["value"]
+    except pa.ArrowException:
+        return pa.chunked_array([pa.array(map(_as_text, part.to_pylist()), pa.string()) for part in parts])
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None:
+        return None
+    return value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value, default=str)

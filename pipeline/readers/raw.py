@@ -1,0 +1,81 @@
+"""A file's columns before they are given a meaning. Every format is read into this one shape."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from slowloop.contract.settings.files import FileMapping
+from slowloop.contract.spaces import Array, Space
+from slowloop.pipeline.problems import FileRefusedError, Problem
+
+PROBLEMS_SHOWN = 5
+IN_MAPPING = "in this file's entry under `files:` in experiment.yaml"
+
+Sibling = Callable[[str], bytes | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a format's reader may know about the file, beside its bytes."""
+
+    key: str
+    mapping: FileMapping
+    spaces: dict[str, Space]  # By role. Empty while they are being inferred.
+    settled: bool = True
+    sibling: Sibling | None = None
+
+
+@dataclass
+class RawTable:
+    columns: dict[str, pa.ChunkedArray]
+    lines: Array  # Each row's number, as an editor or a spreadsheet shows it.
+    from_text: bool = False  # So its numbers may have been rounded.
+    untyped: bool = False  # Its cells are text, whether or not they hold numbers.
+    decimal: str | None = None  # The decimal mark, where the file or its mapping shows it.
+    declared_spaces: dict[str, Any] = field(default_factory=dict)  # Specs of "observation" and "action".
+    warnings: list[Problem] = field(default_factory=list)
+    waiting: str | None = None
+    unterminated_line: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+def refusal(cause: str, remedy: str, row: int | None = None, column: str | None = None) -> FileRefusedError:
+    """`parse_file` adds the file's name."""
+    return FileRefusedError("", [Problem(cause, remedy, None if row is None else int(row), column)])
+
+
+def refuse_rows(
+    wrong: Array, lines: Array, cause: str | Callable[[int], str], remedy: str, column: str | None = None
+) -> None:
+    """Refuse the file if any row is flagged, naming the first few. A callable cause takes a row's index."""
+    if wrong.any():
+        first = np.flatnonzero(wrong)[:PROBLEMS_SHOWN].tolist()
+        causes = {int(lines[index]): cause if isinstance(cause, str) else cause(index) for index in first}
+        raise FileRefusedError("", [Problem(text, remedy, row, column) for row, text in causes.items()])
+
+
+def shown(value: object) -> str:
+    """A value from a file, short and with no control characters."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    every = [name if name.isprintable() and len(name) <= 60 else shown(name) for name in names]
+    return (", ".join(every[:most]) or "none") + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def named_columns(names: Iterable[str], columns: Iterable[Any], row: int | None = None) -> dict[str, pa.ChunkedArray]:
+    """A name may be repeated only with the same values."""
+    result: dict[str, pa.ChunkedArray] = {}
+    for name, column in zip(names, columns, strict=True):
+        chunked = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+        if name in result and not result[name].equals(chunked):
+            raise refusal("Two columns have this name.", "Rename one of them.", row, name)
+        result[name] = chunked
+    return result
