@@ -71,7 +71,8 @@ def count(index: Steps, marks: Marks) -> Tally:
     meaning = interpret(index, marks)
     episodes = summarise_episodes(index, meaning)
     fresh, unpaid = (
-        np.logical_or.reduceat(meaning.labelled(label), episodes.first) for label in (tally.FRESH, tally.AWAITING_REWARD)
+        np.logical_or.reduceat(meaning.labelled(label), episodes.first)
+        for label in (tally.FRESH, tally.AWAITING_REWARD)
     )
     labels = np.bincount(meaning.label, minlength=len(tally.LABELS)).tolist()
     return Tally(

@@ -57,7 +57,9 @@ def interpret(index: Steps, marks: Marks) -> Meaning:
     successor = np.where(has_next_step, next_step, np.where(pick(index.observed, closing, False), closing, ABSENT))
 
     # The first row to bring the next observation counts, so that replacing it does not make this step fresh again.
-    first_next_step = np.where(ended, ABSENT, (Lookup(key, index.is_step & ~retracted) if marks.retracted else steps).first(after))
+    first_next_step = np.where(
+        ended, ABSENT, (Lookup(key, index.is_step & ~retracted) if marks.retracted else steps).first(after)
+    )
     successor_row = np.minimum(pick(index.row, first_next_step, _NEVER), pick(index.row, closings.first(after), _NEVER))
     own_row = index.row[place]
     ready_row = np.maximum(np.where(index.terminated[place], own_row, successor_row), own_row)

@@ -26,7 +26,9 @@ class Workspace:
         store = open_store(location)
         ledger = Ledger(store)
         if not ledger.state.number:
-            raise StoreError(f"There is no experiment in {store.url}. Check the path, or make one with `slowloop init`.")
+            raise StoreError(
+                f"There is no experiment in {store.url}. Check the path, or make one with `slowloop init`."
+            )
         workspace = cls(store, load_experiment(store), ledger)
         workspace._require_same_spaces()
         return workspace

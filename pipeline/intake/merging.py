@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from slowloop.contract import keys
 from slowloop.pipeline.accounting import count, episodes_touched
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
@@ -111,7 +112,9 @@ class _Batch:
         if comparison.conflict.any():
             raise FileRefusedError(arrival.name, [self._explain_conflict(steps, comparison)])
 
-        added = self._catalog.stage(_naming_file(steps if comparison.adds.all() else steps.take(comparison.adds), arrival.key))
+        added = self._catalog.stage(
+            _naming_file(steps if comparison.adds.all() else steps.take(comparison.adds), arrival.key)
+        )
         self._note_sources(added, source, arrival.info.modified)
         provisional = tuple(added.row[added.line == parsed.unterminated_line].tolist())
         self._catalog.provisional_rows.update(provisional)
@@ -119,6 +122,7 @@ class _Batch:
         for line in np.unique(steps.line[comparison.mends_cut_line]).tolist():
             cause = "This line was taken when it had no line end, and proves to have been cut short."
             warnings.append(Problem(cause, "The whole line has taken its place.", line))
+        unversioned = added.is_step & added.train & (added.policy_version == NO_VERSION)
         earlier = comparison.earlier_row[comparison.known]
         original = self._file_of(int(earlier[0])) if len(earlier) and not len(added) else arrival.key
         return self._record(
@@ -128,6 +132,7 @@ class _Batch:
             first_row=self._catalog.next_row - len(added),
             rows=len(added),
             steps=int((steps.is_step & ~comparison.known).sum()),
+            unversioned=0 if keys.is_collector_file(arrival.key) else int(unversioned.sum()),
             source=source,
             probes=probes if len(added) else (),
             provisional_rows=provisional,
@@ -182,6 +187,8 @@ class _Batch:
 
 
 def _naming_file(steps: Steps, key: str) -> Steps:
-    extras = {(f"{name}_in_file" if name in _RESERVED_COLUMNS else name): column for name, column in steps.extras.items()}
+    extras = {
+        (f"{name}_in_file" if name in _RESERVED_COLUMNS else name): column for name, column in steps.extras.items()
+    }
     file = pa.DictionaryArray.from_arrays(np.zeros(len(steps), np.int32), [key])
     return replace(steps, extras={FILE_COLUMN: file, **extras})

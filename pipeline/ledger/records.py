@@ -42,6 +42,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
     first_row: int = 0  # With `rows`, what it added to the table.
     rows: int = 0
     steps: int = 0  # Those among its rows that no earlier file held.
+    unversioned: int = 0  # Steps with no policy version, unless a Collector wrote the file and so meant that.
     source: str = ""  # The source that it was given, if it names none.
     probes: tuple[int, ...] = ()  # Checksums of a few such rows, by which a copy under another name is found.
     provisional_rows: tuple[int, ...] = ()  # From a last line with no line end, which may prove cut.
@@ -102,8 +103,8 @@ class Create(Change, frozen=True, kw_only=True, tag="create"):
 class Ingest(Change, frozen=True, kw_only=True, tag="ingest"):
     files: tuple[FileRecord, ...] = ()
     part: Part | None = None
-    sources: dict[str, Activity] = {}  # noqa: RUF012 - msgspec copies empty defaults.
-    touched: dict[str, str] = {}  # noqa: RUF012 - New fingerprints of files whose bytes are as before.
+    sources: dict[str, Activity] = {}
+    touched: dict[str, str] = {}
     vanished: tuple[str, ...] = ()  # Files that were waiting, and are gone.
     overdue_before: int | None = None
 
@@ -113,11 +114,11 @@ class Update(Change, frozen=True, kw_only=True, tag="update"):
 
     basis: int  # The last entry that it knew of when it chose its inputs.
     settings: dict[str, Any]
-    changed_settings: dict[str, tuple[Any, Any]] = {}  # noqa: RUF012 - Dotted key: before, after.
+    changed_settings: dict[str, tuple[Any, Any]] = {}
     rows: RowRange = (0, 0)
     fresh_steps: int = 0
     files: tuple[str, ...] = ()  # Where its fresh steps came from.
-    metrics: dict[str, float] = {}  # noqa: RUF012
+    metrics: dict[str, float] = {}
     run: str = ""  # The flow run that made it.
     note: str = ""
     held_back: str = ""

@@ -41,7 +41,9 @@ def from_arrow(table: pa.Table, observation: Space, action: Space) -> Steps:
     columns["kind"], columns["source"] = codes[kinds.indices.to_numpy()], sources.indices.to_numpy()
     for name in SCALARS.keys() & arrays.keys():
         array = arrays.pop(name)
-        columns[name] = (array.fill_null(SCALARS[name][1]) if array.null_count else array).to_numpy(zero_copy_only=False)
+        columns[name] = (array.fill_null(SCALARS[name][1]) if array.null_count else array).to_numpy(
+            zero_copy_only=False
+        )
     for name, space in _spaces(observation, action).items():
         if name in arrays:
             columns[name] = _values_from_arrow(space, arrays.pop(name))

@@ -1,0 +1,101 @@
+"""Make a store: write experiment.yaml and publish policy 0.
+
+The spaces come from a Gymnasium environment, a settings file, or a sample of your logs.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from slowloop.cli import arguments
+from slowloop.cli.text import columns, number, show
+from slowloop.contract import Policy, UsageError, open_store
+from slowloop.contract.spaces import Box, Space, leaves, zeros
+
+_STANDARD_DEVIATIONS = 3
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_store(parser)
+    parser.add_argument("--env", metavar="ID", help="take the spaces from this Gymnasium environment")
+    parser.add_argument("--config", metavar="FILE", type=Path, help="start from this experiment.yaml")
+    parser.add_argument(
+        "--from", dest="sample", metavar="FILE", type=Path, help="draft the spaces and a mapping from this log"
+    )
+    arguments.add_overrides(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from slowloop.contract.settings.loading import with_overrides
+    from slowloop.pipeline.creation import create_experiment
+
+    if not (args.env or args.config or args.sample):
+        raise UsageError("Say where the spaces come from: --env ID, --config FILE or --from FILE.")
+    store = open_store(args.store)
+    settings: dict[str, Any] = {"name": args.env or store.url.rstrip("/").rpartition("/")[2]}
+    if args.sample:
+        from slowloop.pipeline.readers.drafting import draft_settings
+
+        settings |= draft_settings(args.sample)
+    if args.env:
+        settings |= _spaces_of(args.env)
+    if args.config:
+        settings |= _read_config(args.config)
+    workspace = create_experiment(store, with_overrides(settings, args.set), where=str(args.config or "the settings"))
+    needed, unit = workspace.experiment.threshold
+    show([f"Made {store.url} and published policy 0.", *_first_actions(Policy.load(store))])
+    if args.sample:
+        show([f"The spaces and the mapping in experiment.yaml are a draft from {args.sample}. Check the bounds."])
+    show([f"Drop trajectory files into {store.url}/inbox/. `slowloop run` updates the policy every {needed:,} {unit}."])
+
+
+def _spaces_of(env_id: str) -> dict[str, Any]:
+    from slowloop.contract.gym_envs import make_env, spaces_of
+    from slowloop.contract.space_specs import space_to_spec
+
+    with make_env(env_id) as env:
+        return dict(zip(("observation", "action"), map(space_to_spec, spaces_of(env)), strict=True))
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    from slowloop.contract.settings.loading import parse_yaml
+
+    try:
+        settings = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Check the path after --config.") from None
+    if not isinstance(settings, dict):
+        raise UsageError(f"{path} must hold `key: value` lines, with at least `observation` and `action`.")
+    return settings
+
+
+def _first_actions(policy: Policy) -> list[str]:
+    """Policy 0 ignores what it observes, so any observation shows what it will do."""
+    import numpy as np
+
+    layout, first = policy.layout, policy.batch_distribution(zeros(policy.observation_space, 1))
+    continuous, discrete = (_element_names(policy.action_space, continuous=kind) for kind in (True, False))
+    lines = []
+    if continuous:
+        reach = _STANDARD_DEVIATIONS * first.std
+        low, high = (np.clip(first.mean[0] + sign * reach, layout.low, layout.high) for sign in (-1, 1))
+        rows = zip(continuous, first.mean[0], first.std, low, high, strict=True)
+        lines += [
+            "Its first actions will span (99.7% of draws, never past the bounds):",
+            *columns([["", "mean", "spread", "from", "to"], *([n, *map(number, row)] for n, *row in rows)], left=1),
+        ]
+    if discrete:
+        lines.append("Its first choices will be drawn as:")
+        for name, start, log_probs in zip(discrete, layout.choice_starts, first.choice_log_probs(), strict=True):
+            shares = [f"{start + at}: {share:.1%}" for at, share in enumerate(np.exp(log_probs[0]))]
+            lines.append(f"  {name}  {', '.join(shares[:12])}{', ...' if len(shares) > 12 else ''}")
+    return [*lines, "The settings start.action and start.spread change this, before any hardware moves."]
+
+
+def _element_names(space: Space, *, continuous: bool) -> list[str]:
+    names: list[str] = []
+    for path, leaf in leaves(space):
+        if isinstance(leaf, Box) == continuous:
+            stem = ".".join(("action", *path))
+            names += leaf.names or ([stem] if leaf.size == 1 else [f"{stem}_{at}" for at in range(leaf.size)])
+    return names

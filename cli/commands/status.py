@@ -1,0 +1,106 @@
+"""Show where the experiment stands and what it is waiting for."""
+
+import argparse
+import json
+import time
+from typing import Any
+
+from slowloop.cli import arguments
+from slowloop.cli.text import ago, bar, columns, number, show
+
+_MOST_ROWS = 10
+_REASONS = {
+    "reward": "waiting for their reward",
+    "next_observation": "waiting for the next observation",
+    "demonstration": "with no policy version (demonstrations)",
+    "hidden": "hidden by train=false",
+    "greedy": "taken with exploration off",
+    "no_final_observation": "truncated with no final observation",
+    "unusable_next_observation": "followed by a faulty or retracted observation",
+    "reward_overdue": "with no reward after reward_wait",
+    "retracted": "retracted",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_store(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from slowloop.pipeline.status import status
+
+    report = status(args.store)
+    if args.json:
+        print(json.dumps(report))
+        return
+    show(_summary(report))
+    for section in (_returns(report), _sources(report), *_findings(report), report["notices"]):
+        if section:
+            show(["", *section])
+
+
+def _summary(report: dict[str, Any]) -> list[str]:
+    steps, files, due = report["steps"], report["files"], report["next_update"]
+    outlook = "due: run `slowloop run`" if due["due"] else f"waiting for {report['waiting_for']}"
+    reasons = report["pending_by_reason"] | report["excluded_by_reason"]
+    unread = f"; {report['unread_files']:,} not read yet" if report["unread_files"] else ""
+    return [
+        f"{report['name']} ({report['store']})",
+        f"Policy       version {report['policy_version']}{_release(report['release'])}",
+        f"Next update  {bar(due['fresh'], due['needed'])} {due['fresh']:,}/{due['needed']:,} {due['unit']}, {outlook}",
+        f"Steps        {steps['accepted']:,} accepted = "
+        + " + ".join(f"{steps[name]:,} {name}" for name in ("trained", "fresh", "pending", "excluded")),
+        *(f"               {count:,} {_REASONS[reason]}" for reason, count in reasons.items()),
+        f"Episodes     {report['episodes']:,}",
+        f"Files        {', '.join(f'{count:,} {outcome}' for outcome, count in files.items())}{unread}",
+    ]
+
+
+def _release(release: dict[str, Any]) -> str:
+    if release["paused"]:
+        return "; releases are held until `slowloop resume`"
+    if release["canary_share"]:
+        return f"; version {release['candidate']} plays {release['canary_share']:.0%} of episodes as a canary"
+    return "" if release["candidate"] is None else f"; version {release['candidate']} waits for `slowloop promote`"
+
+
+def _returns(report: dict[str, Any]) -> list[str]:
+    played = [version for version in report["versions"] if version["steps"]]
+    figures = ("steps", "episodes", "mean_return", "return_std", "mean_length", "mean_reward")
+    rows = [[str(version["version"]), *(number(version[name]) for name in figures)] for version in played[-_MOST_ROWS:]]
+    header = ["version", "steps", "episodes", "return", "std", "length", "reward/step"]
+    return [_title("Observed by version", len(played)), *columns([header, *rows])] if rows else []
+
+
+def _sources(report: dict[str, Any]) -> list[str]:
+    rows = [
+        [
+            source["source"],
+            ago(time.time() - source["last_upload"]) + (" (silent)" if source["silent"] else ""),
+            "-" if source["policy_version"] is None else str(source["policy_version"]),
+        ]
+        for source in report["sources"][-_MOST_ROWS:]
+    ]
+    header = ["source", "last upload", "version"]
+    return [_title("Sources", len(report["sources"])), *columns([header, *rows], left=2)] if rows else []
+
+
+def _findings(report: dict[str, Any]) -> list[list[str]]:
+    sections = {
+        "Quarantined (mend the file or the mapping, then `slowloop retry`)": [
+            file["message"] for file in report["quarantined_files"]
+        ],
+        "Waiting": [f"{file['file']}: {file['reason']}" for file in report["waiting_files"]],
+        "Duplicates": [f"{file['file']} repeats {file['original']}" for file in report["duplicate_files"]],
+        "Warnings": [warning["message"] for warning in report["warnings"]],
+    }
+    return [
+        [_title(title, len(lines)), *(f"  {line}" for line in lines[-_MOST_ROWS:])]
+        for title, lines in sections.items()
+        if lines
+    ]
+
+
+def _title(title: str, count: int) -> str:
+    return f"{title}, the last {_MOST_ROWS} of {count:,}" if count > _MOST_ROWS else title

@@ -1,0 +1,41 @@
+"""Small pieces of the text that commands print."""
+
+import unicodedata
+from collections.abc import Sequence
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def ago(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return f"{counted(int(seconds // length), unit)} ago"
+    return f"{counted(max(int(seconds), 0), 'second')} ago"
+
+
+def bar(done: int, total: int, width: int = 20) -> str:
+    filled = min(width, width * done // total)
+    return f"[{'#' * filled}{'.' * (width - filled)}]"
+
+
+def columns(rows: Sequence[Sequence[str]], *, left: int = 0) -> list[str]:
+    """The first `left` columns are aligned left, and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  " + "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        for row in rows
+    ]
+
+
+def show(lines: Sequence[str]) -> None:
+    """File names and cells come from anyone who can write to the inbox, so they must not steer the terminal."""
+    for line in lines:
+        print("".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in line).rstrip())

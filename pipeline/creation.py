@@ -1,0 +1,70 @@
+"""Making a store: its settings, and policy 0."""
+
+import uuid
+from typing import Any
+
+from slowloop.contract import keys
+from slowloop.contract.errors import StoreError, UsageError
+from slowloop.contract.guards import Guards
+from slowloop.contract.settings import Experiment
+from slowloop.contract.settings.experiment import SETTINGS_FORMAT
+from slowloop.contract.settings.loading import dump_yaml, load_experiment, validate_settings
+from slowloop.contract.store import Store, StoreLike, open_store
+from slowloop.pipeline.ledger import Ledger, State
+from slowloop.pipeline.ledger.records import Create
+from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.versions import store_version
+from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.start import architecture_for, initial_policy
+
+
+def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str = "the settings") -> Workspace:
+    """`settings` is the content of experiment.yaml. Files that already lie in the inbox stay there."""
+    opened, experiment = open_store(store), validate_settings(settings, where)
+    require_workable(experiment)
+    architecture, tensors = initial_policy(experiment)
+    ledger = Ledger(opened)
+    if ledger.state.number or opened.info(keys.CURRENT):
+        raise _exists(opened)
+    require_create_if_absent(opened)
+    written = opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings))
+    if not written and load_experiment(opened) != experiment:  # The same ones are what an interrupted `init` left.
+        raise UsageError(
+            f"{opened.url} already has an {keys.SETTINGS} with other settings. Move it, or pass it as --config."
+        )
+    workspace = Workspace(opened, experiment, ledger)
+    version = store_version(opened, experiment, State(), architecture, tensors, origin="initial")
+    first = Create(experiment_id=uuid.uuid4().hex, settings=workspace.settings, version=version)
+    if ledger.commit(lambda state: None if state.number else first) is None:
+        raise _exists(opened)
+    publish(workspace)
+    return workspace
+
+
+def require_workable(experiment: Experiment) -> None:
+    """The checks on settings that depend on the spaces."""
+    Guards.from_settings(experiment.guards.model_dump(exclude_none=True), experiment.observation, experiment.action)
+    if experiment.exports:
+        from slowloop.pipeline.exports import require_exportable
+
+        for format_name in experiment.exports:
+            require_exportable(architecture_for(experiment), format_name)
+
+
+def require_create_if_absent(store: Store) -> None:
+    key = f"{keys.LEDGER}/probe-{uuid.uuid4().hex}"
+    store.create(key, b"first")
+    overwrote = store.create(key, b"second") or store.read(key) != b"first"
+    store.delete(key)
+    if overwrote:
+        raise StoreError(
+            f"The server behind {store.url} ignores create-if-absent (If-None-Match), so two runs could overwrite "
+            "each other's ledger entries. Upgrade it, or use AWS S3, MinIO, SeaweedFS or a folder."
+        )
+
+
+def _exists(store: Store) -> UsageError:
+    return UsageError(
+        f"{store.url} already holds an experiment. To change its settings, edit its {keys.SETTINGS}. "
+        "To start over, choose another place."
+    )

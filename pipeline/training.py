@@ -1,0 +1,31 @@
+"""From fresh steps to a published policy. `train` is the whole stage; a flow calls its steps one by one."""
+
+from dataclasses import dataclass
+
+from slowloop.pipeline.gate import gate
+from slowloop.pipeline.ledger.records import Update
+from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.readiness import Readiness, readiness
+from slowloop.pipeline.versions import commit_candidate
+from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+
+
+@dataclass(frozen=True)
+class TrainReport:
+    readiness: Readiness  # Before the update, or after it if another run made it first.
+    current_version: int
+    update: Update | None = None
+
+
+def train(store: WorkspaceLike, *, force: bool = False) -> TrainReport:
+    """Make one update if one is due, on all fresh steps."""
+    workspace = Workspace.open(store)
+    publish(workspace)  # An earlier run may have died between its commit and this.
+    while (ready := readiness(workspace, force=force)).due:
+        from slowloop.pipeline.updating import make_candidate
+
+        candidate, probe = make_candidate(workspace)
+        update = commit_candidate(workspace, candidate, held_back=gate(workspace, candidate, probe))
+        if update is not None:
+            return TrainReport(ready, publish(workspace), update)
+    return TrainReport(ready, publish(workspace))

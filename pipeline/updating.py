@@ -1,0 +1,97 @@
+"""One PPO update, from the table to a stored candidate. This is where torch comes in."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract import keys
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.errors import UsageError
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import item_dtype
+from slowloop.contract.store import Store
+from slowloop.pipeline.creation import require_workable
+from slowloop.pipeline.gate import Probe
+from slowloop.pipeline.ledger import State
+from slowloop.pipeline.progress import Progress
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.versions import Candidate, read_learner_state, store_version
+from slowloop.pipeline.window import Window, build_window
+from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.rollout import Rows
+from slowloop.ppo_core.start import initial_policy
+from slowloop.ppo_core.update import update
+
+_PROBE_ROWS = 256
+_PROBE_BYTES = 2**18
+
+
+@dataclass(frozen=True)
+class Trained:
+    learner: Learner
+    window: Window
+    metrics: dict[str, float]
+
+
+def make_candidate(workspace: Workspace) -> tuple[Candidate, Probe]:
+    """Train on all fresh steps and store the result. Nothing is committed."""
+    store, experiment, basis = workspace.store, workspace.experiment, workspace.state
+    require_workable(experiment)
+    trained = run_update(store, experiment, basis)
+    learner, window = trained.learner, trained.window
+    version = store_version(
+        store,
+        experiment,
+        basis,
+        learner.architecture,
+        learner.policy_tensors(),
+        origin="ppo",
+        learner_state=learner.state_tensors(),
+        rows=window.rows,
+    )
+    candidate = Candidate(basis, version, trained.metrics, int(window.rollout.fresh.sum()), window.files)
+    return candidate, probe_of(learner, window.rollout.obs)
+
+
+def run_update(store: Store, experiment: Experiment, basis: State) -> Trained:
+    """The same store, settings and ledger state give the same weights."""
+    started = time.monotonic()
+    seed = int(np.random.SeedSequence([experiment.seed, len(basis.versions)]).generate_state(1)[0])
+    architecture, tensors, learner_state = _starting_point(store, experiment, basis)
+    learner = Learner.restore(architecture, tensors, learner_state, seed=seed, device=experiment.device)
+    window = build_window(Table(store, experiment), experiment, basis, recurrent=bool(architecture.recurrent))
+    rollout = window.rollout
+    acted = np.unique(rollout.policy_version[rollout.trains]).tolist()
+    bundles = (Bundle.read(store, basis.versions[version].bundle) for version in acted)
+    behaviours = {bundle.version: (bundle.architecture, bundle.tensors) for bundle in bundles}
+    progress = Progress(f"Training version {len(basis.versions)}")
+    metrics = update(learner, rollout, behaviours, experiment.ppo, seed=seed, progress=progress)
+    metrics |= {
+        "policy_lag": float(np.mean(basis.standing.parent - rollout.policy_version[rollout.fresh]).clip(min=0)),
+        "window_steps": float(rollout.trains.sum()),
+        "update_seconds": time.monotonic() - started,
+    }
+    return Trained(learner, window, metrics)
+
+
+def probe_of(learner: Learner, obs: Rows) -> Probe:
+    count = min(_PROBE_ROWS, len(obs), 1 + _PROBE_BYTES // item_dtype(learner.architecture.observation).itemsize)
+    batch = obs[np.linspace(0, len(obs) - 1, count).astype(np.int64)]
+    return Probe(batch, learner.head_outputs(batch))
+
+
+def _starting_point(store: Store, experiment: Experiment, basis: State) -> tuple[Architecture, Tensors, Tensors | None]:
+    parent = basis.versions[basis.standing.parent]
+    bundle = Bundle.read(store, parent.bundle)
+    before = basis.settings["network"]
+    if before == {key: value for key, value in experiment.network.model_dump(mode="json").items() if key in before}:
+        return bundle.architecture, bundle.tensors, read_learner_state(store, parent)
+    if parent.origin == "initial":  # It has learnt nothing that could be lost.
+        return *initial_policy(experiment), None
+    raise UsageError(
+        f"{store.url}/{keys.SETTINGS}: `network` has changed, and version {bundle.version} was trained with {before}. "
+        "Put that back, or `slowloop init` a new store."
+    )

@@ -1,0 +1,136 @@
+"""Storing a policy, and committing it as the next version. Updates, pretraining and imports all end here."""
+
+import math
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import safetensors.numpy
+from msgspec.structs import replace
+
+from slowloop.contract import keys
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.bundle import Bundle, read_checked, sha256
+from slowloop.contract.settings import Experiment
+from slowloop.contract.store import Store
+from slowloop.pipeline.ledger import State
+from slowloop.pipeline.ledger.records import Origin, RowRange, Standing, Update, Version
+from slowloop.pipeline.ledger.tally import Tally
+from slowloop.pipeline.workspace import Workspace
+
+LEARNER_STATE = "learner.safetensors"
+_MOST_FILES_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A policy whose files are in the store, and which no ledger entry names yet."""
+
+    basis: State  # What was known when its inputs were chosen.
+    version: Version
+    metrics: dict[str, float] = field(default_factory=dict)
+    fresh_steps: int = 0
+    files: tuple[str, ...] = ()
+    note: str = ""
+
+
+def store_version(
+    store: Store,
+    experiment: Experiment,
+    basis: State,
+    architecture: Architecture,
+    tensors: Tensors,
+    *,
+    origin: Origin,
+    learner_state: Tensors | None = None,
+    rows: RowRange = (0, 0),
+) -> Version:
+    """Under a name of its own, since another run may be storing a version with the same number."""
+    number = len(basis.versions)
+    folder = f"{keys.POLICIES}/{number:06d}-{uuid.uuid4().hex[:12]}"
+    guards = experiment.guards.model_dump(mode="json", exclude_none=True)
+    bundle = Bundle(number, architecture, tensors, experiment.name, guards).write(store, folder)
+    learner_sha256 = ""
+    if learner_state is not None:
+        data = safetensors.numpy.save({name: tensor.copy(order="C") for name, tensor in learner_state.items()})
+        store.write(f"{folder}/{LEARNER_STATE}", data)
+        learner_sha256 = sha256(data)
+    return Version(
+        bundle=bundle,
+        origin=origin,
+        time=time.time(),
+        parent=basis.standing.parent if origin == "ppo" else None,
+        learner_sha256=learner_sha256,
+        rows=rows,
+        real_steps=basis.tally.accepted,
+    )
+
+
+def read_learner_state(store: Store, version: Version) -> Tensors | None:
+    if not version.learner_sha256:
+        return None
+    return safetensors.numpy.load(
+        read_checked(store, f"{version.bundle.folder}/{LEARNER_STATE}", version.learner_sha256)
+    )
+
+
+def commit_candidate(
+    workspace: Workspace, candidate: Candidate, *, held_back: str = "", run: str = ""
+) -> Update | None:
+    """Returns None if its parent or its inputs no longer stand. With `held_back`, only the attempt is recorded."""
+    version, settings = candidate.version, workspace.settings
+
+    def plan(state: State) -> Update | None:
+        if _footing(state) != _footing(candidate.basis):
+            return None
+        attempt = Update(
+            basis=candidate.basis.number,
+            settings=settings,
+            changed_settings=_changes(state.settings, settings),
+            rows=version.rows,
+            fresh_steps=candidate.fresh_steps,
+            files=candidate.files[:_MOST_FILES_NAMED],
+            metrics={name: float(value) for name, value in candidate.metrics.items() if math.isfinite(value)},
+            run=run,
+            note=candidate.note,
+            held_back=held_back,
+        )
+        if held_back:
+            earlier = state.held_back
+            return None if earlier and (earlier.rows, earlier.settings) == (attempt.rows, settings) else attempt
+        standing = _standing_with(workspace.experiment, state.standing, version.bundle.version)
+        tally = _count_as_trained(workspace, state, version.rows[1]) if version.origin == "ppo" else Tally()
+        return replace(attempt, version=version, standing=standing, tally=tally)
+
+    entry = workspace.ledger.commit(plan)
+    return entry.change if entry and isinstance(entry.change, Update) else None
+
+
+def _footing(state: State) -> tuple[object, ...]:
+    return len(state.versions), state.standing.parent, state.marks.trained_before, state.marks.retracted
+
+
+def _standing_with(experiment: Experiment, standing: Standing, version: int) -> Standing:
+    if experiment.release == "auto" and not standing.paused:
+        return Standing(current=version, parent=version)
+    share = experiment.canary.share if experiment.release == "canary" and not standing.paused else 0.0
+    return replace(standing, parent=version, candidate=version, canary_share=share)
+
+
+def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:
+    from slowloop.pipeline.accounting import episodes_between, recount
+    from slowloop.pipeline.table.parts import Table
+
+    index = episodes_between(Table(workspace.store, workspace.experiment), state.parts, state.marks.trained_before, end)
+    return recount(index, state.marks, replace(state.marks, trained_before=end))
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:
+    changes = {}
+    for key in before.keys() & after.keys():  # A key that one side lacks came with another release of slowloop.
+        if isinstance(before[key], dict) and isinstance(after[key], dict) and before[key].keys() & after[key].keys():
+            changes |= _changes(before[key], after[key], f"{prefix}{key}.")
+        elif before[key] != after[key]:
+            changes[prefix + key] = (before[key], after[key])
+    return dict(sorted(changes.items()))

@@ -1,0 +1,108 @@
+"""Choosing the rows that an update learns from, and laying them out for the learner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.accounting import episodes_between
+from slowloop.pipeline.identity import ABSENT, identities
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import RowRange
+from slowloop.pipeline.meaning import Meaning, interpret
+from slowloop.pipeline.steps import NO_VERSION, Steps
+from slowloop.pipeline.table.parts import Table
+from slowloop.ppo_core.rollout import Rollout
+
+
+@dataclass(frozen=True)
+class Window:
+    rollout: Rollout
+    rows: RowRange
+    files: tuple[str, ...]  # Where its fresh steps came from.
+
+
+def build_window(table: Table, experiment: Experiment, state: State, *, recurrent: bool) -> Window:
+    """The fresh steps, and those of the rounds before them that `ppo.window` reaches."""
+    rounds = experiment.ppo.window
+    rows = (state.rounds[-rounds] if len(state.rounds) >= rounds else 0, state.row_count)
+    index = episodes_between(table, state.parts, *rows)
+    meaning = interpret(index, state.marks)
+    trains = meaning.labelled(tally.FRESH, tally.TRAINED) & (meaning.ready_row >= rows[0])
+    fresh = meaning.labelled(tally.FRESH)
+    rollout = lay_out(table, experiment, state, index, meaning, trains, fresh, recurrent=recurrent)
+    return Window(rollout, rows, files_holding(state, index.row[meaning.place[fresh]]))
+
+
+def lay_out(
+    table: Table,
+    experiment: Experiment,
+    state: State,
+    index: Steps,
+    meaning: Meaning,
+    trains: Array,
+    fresh: Array,
+    *,
+    recurrent: bool,
+) -> Rollout:
+    """The steps of `meaning` that `trains` selects, with the rows that they need as context."""
+    needed = np.zeros(len(index), bool)
+    needed[meaning.place[trains]] = True
+    successors = meaning.successor[trains & ~meaning.terminated]
+    needed[successors[successors != ABSENT]] = True
+    if recurrent:
+        needed[meaning.place[_history(table, state, index, meaning, trains)]] = True
+    [(_, key)] = identities(index)
+    places = np.flatnonzero(needed)
+    # After a truncated step, its closing row comes before any step that wrongly carries the episode on.
+    places = places[np.lexsort((index.is_step[places], key[places]))]
+
+    def by_row(values: Array, default: float) -> Array:
+        column = np.full(len(index), default, values.dtype)
+        column[meaning.place] = values
+        return np.asarray(column[places])
+
+    followed = np.append(by_row(meaning.successor, ABSENT)[:-1] == places[1:], False)[: len(places)]
+    values = table.read(state.parts, index.row[places], ("obs", "action", "action_mask", "state"))
+    time_unit = experiment.ppo.time_unit
+    return Rollout(
+        obs=values.obs,
+        action=values.action,
+        reward=np.nan_to_num(by_row(meaning.reward, 0.0)),
+        terminated=by_row(meaning.terminated, False),
+        followed=followed,
+        trains=by_row(trains, False),
+        fresh=by_row(fresh & trains, False),
+        policy_version=np.where(values.is_step, values.policy_version, NO_VERSION),
+        action_mask=values.action_mask,
+        state=values.state if recurrent else None,
+        elapsed=None if time_unit is None else _elapsed(values.time / time_unit, followed),
+    )
+
+
+def files_holding(state: State, rows: Array) -> tuple[str, ...]:
+    deliveries = state.deliveries()
+    places = np.unique(np.searchsorted([record.first_row for record in deliveries], rows, side="right") - 1)
+    return tuple(dict.fromkeys(deliveries[place].key for place in places.tolist()))
+
+
+def _history(table: Table, state: State, index: Steps, meaning: Meaning, trains: Array) -> Array:
+    """The steps that a recurrent state passes through on its way to those that train, back to a recorded state."""
+    usable = index.observed[meaning.place] & ~meaning.labelled(tally.RETRACTED)
+    leads_on = np.append(meaning.successor[:-1] == meaning.place[1:], False) & usable
+    starts = np.flatnonzero(trains & ~np.append(False, (trains & leads_on)[:-1]))
+    recorded = table.read(state.parts, index.row[meaning.place[starts]], ("state",)).state
+    if recorded is not None:
+        starts = starts[np.isnan(recorded).any(axis=1)]
+    stretch = np.cumsum(~np.append(False, leads_on[:-1]))
+    reach = np.full(stretch[-1] + 1, -1)
+    reach[stretch[starts]] = starts
+    return np.asarray(np.arange(len(trains)) < reach[stretch])
+
+
+def _elapsed(time: Array, followed: Array) -> Array:
+    """A row with no time after it, as a closing row may be, is taken to last as long as the typical one."""
+    elapsed = np.diff(time, append=np.nan)
+    known = followed & (elapsed >= 0)
+    return np.where(known, elapsed, np.median(elapsed[known]) if known.any() else 1.0)
