@@ -1,5 +1,8 @@
 """Moving the actor toward better actions, and no further from its parent than the settings allow."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,11 +10,12 @@ from torch import Tensor
 from slowloop.contract.settings.learning import PPOSettings, value_at
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.distribution import Actions, Distribution
+from slowloop.ppo_core.fast_mlp import FastRunner, PolicySlopes, fastest_runner
 from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.losses import importance_weights, policy_loss, standardised
 from slowloop.ppo_core.rollout import Rollout
-from slowloop.ppo_core.runners import runner_for
+from slowloop.ppo_core.runners import Minibatch
 
 _MAX_RETREATS = 30
 
@@ -30,7 +34,7 @@ class ActorFit:
     ) -> None:
         self._learner, self._settings, self._generator = learner, settings, generator
         self._trains = rollout.trains
-        self._runner = runner_for(learner.actor, inputs, rollout, settings.sequence_length)
+        self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
         self._learning_rate, self._clip, self._entropy_bonus = (
             value_at(setting, learner.trained_steps)
             for setting in (settings.learning_rate, settings.clip, settings.entropy_bonus)
@@ -39,7 +43,7 @@ class ActorFit:
             learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device
         )
         self._parent_weights = learner.actor.flat.clone()
-        self._parent = self._current = self._distribution()
+        self._parent = self._distribution()
         self._parent_log_prob = self._parent.log_prob(self._actions)
         self.weight = importance_weights(self._parent_log_prob.cpu().numpy(), behaviour_log_prob)
         self._weight = self._tensor(self.weight)
@@ -47,12 +51,28 @@ class ActorFit:
 
     def train(self, advantage: Array) -> None:
         """One pass over the rollout."""
-        self._advantage = self._tensor(standardised(advantage, self._trains))
+        backward = self.gradient_for(advantage)
         for minibatch in self._runner.minibatches(self._settings.minibatch, self._generator):
-            self._runner.backward(minibatch, self.row_losses)
+            backward(minibatch)
             self._learner.actor_optimiser.step(self._learning_rate, self._settings.max_gradient_norm)
         if self._settings.max_kl is not None or self._learner.architecture.recurrent:
             self._stay_near_parent()
+
+    def gradient_for(self, advantage: Array) -> Callable[[Minibatch], None]:
+        """A function that sets the actor's gradient to that of a minibatch's mean loss."""
+        self._advantage = self._tensor(standardised(advantage, self._trains))
+        if not isinstance(self._runner, FastRunner):
+            return partial(self._runner.backward, losses=self.row_losses)
+        slopes = PolicySlopes(
+            self._learner.layout,
+            self._learner.actor.weights["log_std"],
+            self._actions,
+            self._parent_log_prob,
+            self._weight * self._advantage,
+            self._clip,
+            self._entropy_bonus,
+        )
+        return partial(self._runner.backward_by_hand, slopes=slopes)
 
     def row_losses(self, outputs: Tensor, rows: Array) -> Tensor:
         actions = self._actions[rows]

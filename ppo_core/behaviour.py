@@ -16,7 +16,6 @@ from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.sequences import Sequences, episode_starts, recorded_states, replay
 
 Behaviours = Mapping[int, tuple[Architecture, Tensors]]
-_REPLAY_LENGTH = 64
 
 
 @torch.no_grad()
@@ -48,7 +47,8 @@ def _replay_as_collected(rollout: Rollout, players: Mapping[int, tuple[Network, 
     known = episode_starts(rollout)
     if rollout.state is not None:
         known |= ~np.isnan(rollout.state).any(axis=1)
-    sequences = Sequences.cut(known, _REPLAY_LENGTH, also_before=np.diff(acting, prepend=acting[0]) != 0)
+    longest = min(64, *(inputs.batch_rows for _, inputs in players.values()))
+    sequences = Sequences.cut(known, longest, also_before=np.diff(acting, prepend=acting[0]) != 0)
     last_states: dict[int, Tensor] = {}
     for wave in sequences.waves():
         earlier, last_states = last_states, {}

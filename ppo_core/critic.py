@@ -6,11 +6,11 @@ import torch
 from slowloop.contract.settings.learning import PPOSettings, value_at
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.advantages import estimate_advantages
+from slowloop.ppo_core.fast_mlp import FastRunner, fastest_runner, value_slopes
 from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.losses import value_loss
 from slowloop.ppo_core.rollout import Rollout
-from slowloop.ppo_core.runners import runner_for
 from slowloop.ppo_core.statistics import rescale_outputs
 
 # Where all returns are alike, their own spread would magnify noise. The scale stays above this many typical rewards.
@@ -31,7 +31,7 @@ class CriticFit:
     ) -> None:
         self._learner, self._rollout, self._settings, self._generator = learner, rollout, settings, generator
         self._trace_weight = trace_weight
-        self._runner = runner_for(learner.critic, inputs, rollout, settings.sequence_length)
+        self._runner = fastest_runner(learner.critic, inputs, rollout, settings.sequence_length)
         self._learning_rate = value_at(settings.learning_rate, learner.trained_steps)
         self._discount: Array | float = settings.gamma
         if rollout.elapsed is not None:
@@ -67,7 +67,10 @@ class CriticFit:
         target = torch.from_numpy(self._scaled_target).to(self._learner.device)
         for _ in range(passes):
             for minibatch in self._runner.minibatches(self._settings.minibatch, self._generator):
-                self._runner.backward(minibatch, lambda outputs, rows: value_loss(outputs[:, 0], target[rows]))
+                if isinstance(self._runner, FastRunner):
+                    self._runner.backward_by_hand(minibatch, value_slopes(self._scaled_target))
+                else:
+                    self._runner.backward(minibatch, lambda outputs, rows: value_loss(outputs[:, 0], target[rows]))
                 self._learner.critic_optimiser.step(self._learning_rate, self._settings.max_gradient_norm)
 
     def metrics(self) -> dict[str, float]:

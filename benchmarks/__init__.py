@@ -1,0 +1,1 @@
+"""Measurements beside peers. Run one as `python -m benchmarks.NAME`."""

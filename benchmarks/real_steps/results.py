@@ -1,0 +1,39 @@
+"""Finished runs, one JSON line each. A run that is in the file is not made again."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from benchmarks.real_steps.tasks import LONG_TASKS, TASKS, solved_at
+
+RESULTS = Path(__file__).with_name("results.jsonl")
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    contender: str
+    seed: int
+    steps_between_scores: int
+    cpu_seconds: float
+    returns: list[float]
+
+    @property
+    def steps(self) -> list[int]:
+        return [self.steps_between_scores * (index + 1) for index in range(len(self.returns))]
+
+    @property
+    def steps_to_solve(self) -> float:
+        """Infinite if the budget ran out first."""
+        at = solved_at(self.returns, (TASKS | LONG_TASKS)[self.task].threshold)
+        return math.inf if at is None else self.steps[at]
+
+
+def read_runs(path: Path) -> list[Run]:
+    return [Run(**json.loads(line)) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def add_run(path: Path, run: Run) -> None:
+    with path.open("a") as file:
+        file.write(json.dumps(asdict(run), separators=(",", ":")) + "\n")

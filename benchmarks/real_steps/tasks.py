@@ -1,0 +1,62 @@
+"""The tasks, and the one way in which every contender's policies are scored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.real_steps.heater import Heater
+from slowloop.contract.spaces import Array
+
+Environment = gymnasium.Env[Any, Any]
+HOLD = 3  # Versions in a row that must reach the threshold.
+
+
+@dataclass(frozen=True)
+class Task:
+    make: Callable[[], Environment]
+    threshold: float
+    budget: int  # Steps after which a run that has not solved the task is given up.
+    episodes: int = 10  # For each score.
+
+
+TASKS = {
+    "CartPole-v1": Task(partial(gymnasium.make, "CartPole-v1"), 475, 61_440),
+    "Pendulum-v1": Task(partial(gymnasium.make, "Pendulum-v1"), -200, 61_440, episodes=20),
+    "Acrobot-v1": Task(partial(gymnasium.make, "Acrobot-v1"), -100, 61_440),
+    "InvertedPendulum-v5": Task(partial(gymnasium.make, "InvertedPendulum-v5"), 950, 61_440, episodes=5),
+    "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 153_600),
+    "Heater": Task(Heater, -160, 61_440, episodes=30),
+}
+# The thresholds are CleanRL's published PPO returns after 1,000,000 steps.
+LONG_TASKS = {
+    "HalfCheetah-v5": Task(partial(gymnasium.make, "HalfCheetah-v5"), 1443, 300_032, episodes=3),
+    "Hopper-v5": Task(partial(gymnasium.make, "Hopper-v5"), 2383, 300_032, episodes=3),
+}
+
+
+class Scorer:
+    """Deterministic play from fixed starts, which depend on the seed and not on the contender. It is not counted."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self._environments = [task.make() for _ in range(task.episodes)]
+        self._first_seed = 1_000_000 + 1000 * seed
+
+    def mean_return(self, act: Callable[[Array], Array]) -> float:
+        playing = {env: env.reset(seed=self._first_seed + index)[0] for index, env in enumerate(self._environments)}
+        total = 0.0
+        while playing:
+            for env, action in zip(list(playing), act(np.array(list(playing.values()))), strict=True):
+                playing[env], reward, terminated, truncated, _ = env.step(action)
+                total += float(reward)
+                if terminated or truncated:
+                    del playing[env]
+        return round(total / len(self._environments), 1)
+
+
+def solved_at(returns: Sequence[float], threshold: float) -> int | None:
+    """The index of the first of `HOLD` scores in a row that reach the threshold."""
+    return next((at for at in range(len(returns) - HOLD + 1) if min(returns[at : at + HOLD]) >= threshold), None)

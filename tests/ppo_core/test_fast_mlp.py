@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+
+from slowloop.ppo_core.actor import ActorFit
+from slowloop.ppo_core.fast_mlp import FastRunner, value_slopes
+from slowloop.ppo_core.losses import value_loss
+from slowloop.ppo_core.runners import Minibatch, Runner
+from tests.support.rollouts import ACTIONS, experiment_of, learner_of, play, random_policy
+
+NETWORKS = [{}, {"hidden": [7, 9, 5], "activation": "relu"}, {"hidden": []}]
+
+
+def jog(network, size):
+    network.flat += size * torch.randn(len(network.flat), generator=torch.Generator().manual_seed(0))
+
+
+def assert_same_gradient(network, by_hand, by_autograd):
+    by_hand()
+    found = network.gradient.clone()
+    by_autograd()
+    assert network.gradient.abs().max() > 1e-3
+    torch.testing.assert_close(found, network.gradient, rtol=1e-4, atol=2e-6 * float(found.abs().max()) + 1e-6)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.parametrize("extras", [False, True])
+def test_the_policy_gradient_is_autograds(action, network, extras):
+    experiment = experiment_of("vector", action, {"entropy_bonus": 0.3 * extras, "clip": 0.1}, network=network)
+    rollout, log_prob, _ = play({0: random_policy(experiment, 1)}, masks=extras)
+    learner, generator = learner_of(random_policy(experiment, 2)), np.random.default_rng(0)
+    inputs = learner.inputs(rollout.obs)
+    actor = ActorFit(learner, inputs, rollout, log_prob, experiment.ppo, generator)
+    jog(learner.actor, 0.1 if network else 0.02)
+    backward = actor.gradient_for(generator.normal(size=len(rollout)))
+    assert backward.func.__name__ == "backward_by_hand"
+    assert 0 < actor.metrics()["clip_fraction"] < 1
+
+    minibatch = Minibatch(np.flatnonzero(rollout.trains), rollout.trains.sum().item())
+    autograd = Runner(learner.actor, inputs, rollout)
+    assert_same_gradient(
+        learner.actor, lambda: backward(minibatch), lambda: autograd.backward(minibatch, actor.row_losses)
+    )
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_value_gradient_and_outputs_are_autograds_over_several_chunks(network):
+    policy = random_policy(experiment_of(network=network))
+    rollout, learner = play({0: policy}, [1100])[0], learner_of(policy)
+    jog(learner.critic, 0.1)
+    fast, autograd = (kind(learner.critic, learner.inputs(rollout.obs), rollout) for kind in (FastRunner, Runner))
+    torch.testing.assert_close(fast.all_outputs(), autograd.all_outputs())
+
+    minibatch, target = Minibatch(np.arange(1100), 1100), rollout.reward.astype(np.float32)
+    assert_same_gradient(
+        learner.critic,
+        lambda: fast.backward_by_hand(minibatch, value_slopes(target)),
+        lambda: autograd.backward(minibatch, lambda out, rows: value_loss(out[:, 0], torch.tensor(target[rows]))),
+    )
