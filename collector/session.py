@@ -37,9 +37,11 @@ class Session:
         self._views: dict[EpisodeId | None, tuple[tuple[int, int], Actor, Episode | None]] = {}
 
     def look_for_policy(self) -> None:
-        """Briefly, and only between episodes or when the store's address has changed."""
+        """With one cached: briefly, and only between episodes or when the store's address has changed."""
         known = self.cache.published()
-        if known and (known.url != self.link.store.url or not self.journal.open_episodes()):
+        if known is None:
+            self.link.fetch()
+        elif known.url != self.link.store.url or not self.journal.open_episodes():
             with contextlib.suppress(StoreError):  # The next sync reports it.
                 self.link.fetch(OPENING_PATIENCE_SECONDS)
 

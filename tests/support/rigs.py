@@ -15,6 +15,35 @@ from slowloop.contract.space_specs import space_from_spec
 BOX = {"type": "box", "shape": [2]}
 VALVE = {"type": "box", "shape": [1], "low": -2, "high": 2}
 THREE = {"type": "discrete", "n": 3}
+MIXED_OBSERVATION = {
+    "type": "dict",
+    "spaces": {
+        "count": {"type": "box", "shape": [1], "dtype": "int32"},
+        "dials": {"type": "multi_discrete", "nvec": [2, 3]},
+        "mode": {"type": "discrete", "n": 3, "start": 5},
+        "precise": {"type": "box", "shape": [1], "dtype": "float64"},
+        "relays": {"type": "multi_binary", "n": 2},
+        "sensors": BOX,
+    },
+}
+MIXED_ACTION = {
+    "type": "dict",
+    "spaces": {
+        "bits": {"type": "multi_binary", "n": 2},
+        "fine": {"type": "box", "shape": [1], "low": 0.1, "high": 0.7, "dtype": "float64"},
+        "gears": {"type": "multi_discrete", "nvec": [3, 2]},
+        "valves": {"type": "box", "shape": [2], "low": -1, "high": [1, None]},
+    },
+}
+PICTURES = {
+    "type": "dict",
+    "spaces": {
+        "first": {"type": "box", "shape": [2, 7, 9], "dtype": "uint8"},
+        "gauge": BOX,
+        "grey": {"type": "box", "shape": [8, 7], "dtype": "uint8"},
+        "last": {"type": "box", "shape": [9, 7, 3], "dtype": "uint8"},
+    },
+}
 
 
 def random_bundle(observation=BOX, action=VALVE, *, version=0, guards=None, hidden=(16, 8), **network):

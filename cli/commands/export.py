@@ -1,0 +1,33 @@
+"""Write a policy for a machine with no Python.
+
+Each export holds its version, the guards, test vectors and a self-test.
+"""
+
+import argparse
+
+from slowloop.cli.arguments import add_store, non_negative_int
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_store(parser)
+    parser.add_argument("--format", required=True, choices=("c", "onnx", "matlab", "json"))
+    parser.add_argument("--out", required=True, metavar="DIR", help="a folder; an earlier export in it is replaced")
+    parser.add_argument("--version", type=non_negative_int, metavar="V", help="default: the current policy")
+
+
+def run(args: argparse.Namespace) -> None:
+    from dataclasses import replace
+
+    from slowloop.collector.published import RigSettings
+    from slowloop.contract import keys
+    from slowloop.contract.bundle import Bundle, Pointer
+    from slowloop.contract.store import open_store
+    from slowloop.pipeline.exports import export_files
+
+    store, out = open_store(args.store), open_store(args.out)
+    bundle = Bundle.read(store, Pointer.read(store, args.version).policy)
+    guards = RigSettings.from_yaml(store.read_if_present(keys.SETTINGS)).guards  # As a collector would have them.
+    files = export_files(replace(bundle, guards=guards or bundle.guards), args.format)
+    for name, data in files.items():
+        out.write(name, data)
+    print(f"Exported policy {bundle.version} to {args.out}: {', '.join(files)}")

@@ -1,0 +1,82 @@
+"""A small builder for ONNX graphs. A value is its name; an array given in place of one becomes a constant."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from slowloop.contract.spaces import Array
+
+OPSET = 13  # Old enough for most runtimes on boards, and in MATLAB.
+_IR_VERSION = 7
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.input_dtypes: dict[str, str] = {}
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+
+    def input(self, name: str, dtype: str, shape: tuple[int, ...], default: Array | None = None) -> str:
+        """One with a default is optional."""
+        self._inputs.append(_describe(name, dtype, ["batch" if default is None else f"{name}_batch", *shape]))
+        self.input_dtypes[name] = dtype
+        if default is not None:
+            self._constants.append(numpy_helper.from_array(default.astype(dtype)[None], name))
+        return name
+
+    def output(self, name: str, value: str, dtype: str, shape: tuple[int, ...]) -> None:
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(_describe(name, dtype, ["batch", *shape]))
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """Plain numbers and lists are float32, or int64 if they are whole."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, names, [name], name=name, **attributes))
+        return name
+
+    def cast(self, value: str, dtype: str) -> str:
+        return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def columns(self, value: str, start: int, count: int) -> str:
+        return self.op("Slice", value, [start], [start + count], [1])
+
+    def join(self, values: list[str]) -> str:
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=1)
+
+    def clip(self, value: str, low: Any, high: Any) -> str:
+        return self.op("Min", self.op("Max", value, low), high)
+
+    def select(self, flags: str, chosen: Any, otherwise: Any) -> str:
+        return self.op("Where", flags, chosen, otherwise)
+
+    def all_of(self, flags: str) -> str:
+        """[batch, n] to [batch, 1]."""
+        return self.cast(self.op("ReduceMin", self.cast(flags, "float32"), axes=[1]), "bool")
+
+    def model(self, version: int, metadata: dict[str, str]) -> onnx.ModelProto:
+        graph = helper.make_graph(self._nodes, "policy", self._inputs, self._outputs, self._constants)
+        model = helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="slowloop",
+            model_version=version,
+        )
+        helper.set_model_props(model, metadata)
+        return model
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        if not isinstance(value, np.ndarray):
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
+        return str(self._constants[-1].name)
+
+
+def _describe(name: str, dtype: str, shape: list[Any]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

@@ -1,0 +1,94 @@
+"""From observations to the head's outputs, in ONNX. It is float32 wherever the spaces are."""
+
+import numpy as np
+
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.spaces import Array, Box, Leaf, LeafPath, MultiBinary, leaves
+from slowloop.pipeline.exports.flat import dense_layers
+from slowloop.pipeline.exports.onnx_graph import Graph
+
+
+def value_name(column: str, path: LeafPath) -> str:
+    return ".".join((column, *path))
+
+
+def head_outputs(graph: Graph, bundle: Bundle) -> tuple[str, str | None]:
+    """Adds the inputs for the observation and the state. Returns the outputs and the next state."""
+    architecture, layers = bundle.architecture, dense_layers(bundle)
+    hidden, next_state = _embed(graph, bundle), None
+    for index in range(len(architecture.hidden)):
+        hidden = graph.op(architecture.activation.title(), _dense(graph, hidden, layers[f"body_{index}"]))
+    if architecture.recurrent:
+        hidden, next_state = _remember(graph, bundle, hidden)
+    return _dense(graph, hidden, layers["head"]), next_state
+
+
+def _embed(graph: Graph, bundle: Bundle) -> str:
+    features: list[str] = []
+    images: list[str] = []
+    offset = 0
+    for path, leaf in leaves(bundle.architecture.observation):
+        value = graph.input(value_name("obs", path), leaf.dtype, leaf.shape)
+        if isinstance(leaf, Box) and leaf.is_image:
+            images.append(_convolve(graph, bundle, len(images), value, leaf))
+            continue
+        value, count = _encode(graph, value, leaf)
+        mean, std = (bundle.tensors[f"obs.{name}"][offset : offset + count] for name in ("mean", "std"))
+        offset += count
+        if isinstance(leaf, Box) and leaf.dtype in ("float64", "int32", "int64"):
+            centred = graph.cast(graph.op("Sub", graph.cast(value, "float64"), mean), "float32")
+        else:  # The mean in two halves: one float32 is too coarse for a reading such as 101325 +- 2.
+            coarse = mean.astype(np.float32)
+            centred = graph.op("Sub", graph.op("Sub", graph.cast(value, "float32"), coarse), _single(mean - coarse))
+        scaled, limit = graph.op("Div", centred, _single(std)), bundle.architecture.observation_clip
+        features.append(scaled if limit is None else graph.clip(scaled, -float(limit), float(limit)))
+    return graph.join(features + images)
+
+
+def _encode(graph: Graph, value: str, leaf: Leaf) -> tuple[str, int]:
+    flat = graph.op("Reshape", value, [-1, leaf.size])
+    if isinstance(leaf, Box | MultiBinary):
+        return flat, leaf.size
+    options = np.concatenate([np.arange(start, start + n) for start, n in zip(leaf.starts, leaf.counts, strict=True)])
+    repeated = graph.op("Gather", flat, np.repeat(np.arange(leaf.size), leaf.counts), axis=1)
+    return graph.op("Equal", repeated, options), len(options)
+
+
+def _convolve(graph: Graph, bundle: Bundle, index: int, image: str, leaf: Box) -> str:
+    image = graph.op("Div", graph.cast(image, "float32"), 255.0)
+    if len(leaf.shape) == 2:
+        image = graph.op("Unsqueeze", image, [1])
+    elif leaf.shape[0] >= leaf.shape[2]:
+        image = graph.op("Transpose", image, perm=[0, 3, 1, 2])
+    for depth, (_, _, stride) in enumerate(bundle.architecture.convolutions[index]):
+        weight, bias = (bundle.tensors[f"conv.{index}.{depth}.{part}"] for part in ("weight", "bias"))
+        image = graph.op("Relu", graph.op("Conv", image, weight, bias, strides=[stride, stride]))
+    return graph.op("Flatten", image)
+
+
+def _remember(graph: Graph, bundle: Bundle, inputs: str) -> tuple[str, str]:
+    op, size, layers = graph.op, bundle.architecture.recurrent_size, dense_layers(bundle)
+    state = graph.input("state", "float32", (bundle.architecture.state_size,))
+    from_input = _dense(graph, inputs, layers["memory_input"])
+    from_state = _dense(graph, graph.columns(state, 0, size), layers["memory_state"])
+    both = op("Add", from_input, from_state)
+
+    def block(value: str, index: int) -> str:
+        return graph.columns(value, index * size, size)
+
+    first, keep = op("Sigmoid", block(both, 0)), op("Sigmoid", block(both, 1))
+    if bundle.architecture.recurrent == "gru":
+        proposal = op("Tanh", op("Add", block(from_input, 2), op("Mul", first, block(from_state, 2))))
+        hidden = op("Add", proposal, op("Mul", keep, op("Sub", state, proposal)))
+        return hidden, hidden
+    cell = op("Add", op("Mul", keep, block(state, 1)), op("Mul", first, op("Tanh", block(both, 2))))
+    hidden = op("Mul", op("Sigmoid", block(both, 3)), op("Tanh", cell))
+    return hidden, graph.join([hidden, cell])
+
+
+def _dense(graph: Graph, inputs: str, layer: tuple[Array, Array]) -> str:
+    return graph.op("Gemm", inputs, *layer, transB=1)
+
+
+def _single(values: Array) -> Array:
+    return values.astype(np.float32)

@@ -1,0 +1,115 @@
+/* A slowloop policy in C99. It allocates nothing, keeps no global state and links with libm alone.
+ *
+ *     slowloop_episode episode;
+ *     slowloop_step step;
+ *     slowloop_begin(&episode, episode_number, seed);
+ *     slowloop_act(&slowloop_built_in, &episode, obs, NULL, 1, &step);    then apply step.applied_action
+ *
+ * Observations and actions are arrays of double in your own units. A discrete value is a whole number, and the parts
+ * of a dict follow one another in the order of their keys. Compile with -DSLOWLOOP_FLOAT to run the layers in single
+ * precision, and never with -ffast-math, which hides NaN from the guards.
+ */
+#ifndef SLOWLOOP_H
+#define SLOWLOOP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SLOWLOOP_OBS_SIZE $obs_size
+#define SLOWLOOP_ACTION_SIZE $action_size
+#define SLOWLOOP_CONTINUOUS_SIZE $continuous_size /* The action's continuous elements. */
+#define SLOWLOOP_MASK_SIZE $mask_size /* One flag for each value of each discrete choice: nonzero where allowed. */
+#define SLOWLOOP_STATE_SIZE $state_size /* 0 unless the policy is recurrent. */
+#define SLOWLOOP_FILE_SIZE $file_size /* Of slowloop_weights.bin. */
+#define SLOWLOOP_CSV_SIZE (160 + 25 * (SLOWLOOP_OBS_SIZE + 2 * SLOWLOOP_ACTION_SIZE) + 2 * SLOWLOOP_MASK_SIZE)
+#define SLOWLOOP_ROOM(count) ((count) > 0 ? (count) : 1)
+
+typedef enum {
+    SLOWLOOP_OK = 0,
+    SLOWLOOP_BAD_OBSERVATION, /* NaN, infinity or an impossible discrete value, and no fallback action is set. */
+    SLOWLOOP_BAD_MASK,        /* It allows no value for a choice. */
+    SLOWLOOP_DAMAGED_FILE,
+    SLOWLOOP_NEWER_FORMAT,    /* Export the sources again, and recompile. */
+    SLOWLOOP_OTHER_SHAPE,     /* The file is for other spaces or layers. Export again, and recompile. */
+    SLOWLOOP_WRONG_ANSWER     /* The self-test failed. */
+} slowloop_status;
+
+typedef enum { SLOWLOOP_CONTINUES = 0, SLOWLOOP_TERMINATED, SLOWLOOP_TRUNCATED } slowloop_ending;
+
+/* Normalisation, guards and test vectors. An action that is not set is NaN. */
+typedef struct {
+$fields
+} slowloop_numbers;
+
+typedef struct {
+    uint32_t version;
+    slowloop_numbers numbers;
+    float weights[$weight_count];
+} slowloop_policy;
+
+typedef struct {
+    long number, steps;
+    uint64_t random;
+    double state[SLOWLOOP_ROOM(SLOWLOOP_STATE_SIZE)];
+    double action_in_force[SLOWLOOP_ACTION_SIZE]; /* If a safety layer sends another action, put it here. */
+} slowloop_episode;
+
+typedef struct {
+    long episode, step;
+    uint32_t policy_version;
+    int train, explore;
+    int fell_back; /* The observation was NaN or out of range. */
+    double obs[SLOWLOOP_OBS_SIZE];
+    unsigned char mask[SLOWLOOP_ROOM(SLOWLOOP_MASK_SIZE)];
+    double action[SLOWLOOP_ACTION_SIZE];         /* The policy's own choice. */
+    double applied_action[SLOWLOOP_ACTION_SIZE]; /* After the guards: send this one. */
+    double logp;                                 /* Of `action`. */
+} slowloop_step;
+
+typedef struct {
+    double mean[SLOWLOOP_ROOM(SLOWLOOP_CONTINUOUS_SIZE)]; /* Before clipping to the bounds. */
+    double std[SLOWLOOP_ROOM(SLOWLOOP_CONTINUOUS_SIZE)];
+    double log_probs[SLOWLOOP_ROOM(SLOWLOOP_MASK_SIZE)];
+    double next_state[SLOWLOOP_ROOM(SLOWLOOP_STATE_SIZE)];
+} slowloop_distribution;
+
+/* The exported version, in slowloop_weights.c. A program that only loads weights can leave that file out. */
+extern const slowloop_policy slowloop_built_in;
+
+/* Takes the bytes of a slowloop_weights.bin. Unless it returns SLOWLOOP_OK, `policy` is as it was. */
+slowloop_status slowloop_load(slowloop_policy *policy, const void *bytes, size_t size);
+
+/* Replays the policy's test vectors. */
+slowloop_status slowloop_self_test(const slowloop_policy *policy);
+
+/* The random draws depend on the number, the seed and the policy's version. Let no two episodes share all three. */
+void slowloop_begin(slowloop_episode *episode, long number, uint64_t seed);
+
+/* One step. `mask` may be NULL. With `explore` 0 it takes the most likely action. A failure changes nothing. */
+slowloop_status slowloop_act(const slowloop_policy *policy, slowloop_episode *episode, const double *obs,
+                             const unsigned char *mask, int explore, slowloop_step *step);
+
+/* What the policy would draw from, with no guards and no effect on the episode. */
+slowloop_status slowloop_peek(const slowloop_policy *policy, const slowloop_episode *episode, const double *obs,
+                              const unsigned char *mask, slowloop_distribution *distribution);
+
+/* An element exactly on a bound was clipped, and gets the tail's mass. */
+double slowloop_log_prob(const slowloop_distribution *distribution, const double *action);
+
+/* slowloop_csv.c, which also needs snprintf. Write the header, a row for each step, and a closing row with the final
+ * observation. Each function fills `line`, of SLOWLOOP_CSV_SIZE bytes, and returns its length with the line end, or -1
+ * if `size` is too small. A reward of NAN is left blank, for a reward file to fill in later. */
+extern const char slowloop_csv_header[];
+int slowloop_csv_row(char *line, size_t size, const slowloop_step *step, double reward, slowloop_ending ending);
+int slowloop_csv_closing_row(char *line, size_t size, const slowloop_episode *episode, const double *obs,
+                             slowloop_ending ending);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

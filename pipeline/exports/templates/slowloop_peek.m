@@ -1,0 +1,78 @@
+function distribution = slowloop_peek(policy, episode, obs, mask)
+%SLOWLOOP_PEEK What the policy would draw from, with no guards and no effect on the episode.
+%   DISTRIBUTION has mean and std for the continuous elements, log_probs for each value of each discrete choice, and
+%   next_state. It is [] if OBS holds NaN, infinity or an impossible discrete value. MASK is optional.
+  if numel(obs) ~= numel(policy.obs.kind)
+    error('slowloop:observation', 'The observation has %d numbers. Give %d.', numel(obs), numel(policy.obs.kind));
+  end
+  obs = slowloop_stored(policy.obs, obs);
+  distribution = [];
+  if any(isnan(obs))
+    return
+  end
+  hidden = zeros(0, 1);
+  for i = 1:numel(obs)
+    if policy.obs.kind(i) == 'c'
+      hidden = [hidden; (policy.obs.low(i):policy.obs.high(i))' == obs(i)]; %#ok<AGROW>
+    else
+      hidden = [hidden; obs(i)]; %#ok<AGROW>
+    end
+  end
+  hidden = min(max((hidden - policy.feature_mean) ./ policy.feature_std, -policy.feature_clip), policy.feature_clip);
+  for depth = 0:policy.layer_count - 1
+    hidden = apply(policy.(sprintf('body_%d', depth)), hidden);
+    if strcmp(policy.activation, 'tanh')
+      hidden = tanh(hidden);
+    else
+      hidden = max(hidden, 0);
+    end
+  end
+  state = episode.state;
+  if ~isempty(policy.recurrent)
+    [hidden, state] = remember(policy, hidden, state);
+  end
+  outputs = apply(policy.head, hidden);
+  if ~all(isfinite(outputs))
+    return
+  end
+  count = numel(policy.action_centre);
+  logits = outputs(count + 1:end, 1);
+  if nargin > 3 && ~isempty(mask)
+    if numel(mask) ~= numel(logits)
+      error('slowloop:mask', 'A mask is %d flags, one for each discrete value.', numel(logits));
+    end
+    logits(~mask(:)) = -Inf;
+  end
+  last = 0;
+  for i = find(policy.action.discrete)'
+    own = last + (1:policy.action.high(i) - policy.action.low(i) + 1);
+    if all(isinf(logits(own)))
+      error('slowloop:mask', 'The mask allows no value for a choice. Allow at least one.');
+    end
+    shifted = logits(own) - max(logits(own));
+    logits(own) = shifted - log(sum(exp(shifted)));
+    last = own(end);
+  end
+  distribution = struct('mean', policy.action_centre + policy.action_scale .* outputs(1:count, 1), ...
+                        'std', policy.action_std, 'log_probs', logits, 'next_state', state);
+end
+
+function output = apply(layer, input)
+  output = layer.weight * input + layer.bias;
+end
+
+function [hidden, state] = remember(policy, input, state)
+  sigmoid = @(value) 0.5 + 0.5 * tanh(0.5 * value);
+  count = size(policy.memory_state.weight, 2);
+  x = reshape(apply(policy.memory_input, input), count, []);
+  h = reshape(apply(policy.memory_state, state(1:count, 1)), count, []);
+  keep = sigmoid(x(:, 2) + h(:, 2));
+  if strcmp(policy.recurrent, 'lstm')  % The gates are input, forget, cell, output. The state is h, then c.
+    memory = keep .* state(count + 1:end, 1) + sigmoid(x(:, 1) + h(:, 1)) .* tanh(x(:, 3) + h(:, 3));
+    hidden = sigmoid(x(:, 4) + h(:, 4)) .* tanh(memory);
+    state = [hidden; memory];
+  else  % The gates are reset, update, new.
+    hidden = (1 - keep) .* tanh(x(:, 3) + sigmoid(x(:, 1) + h(:, 1)) .* h(:, 3)) + keep .* state;
+    state = hidden;
+  end
+end

@@ -1,0 +1,21 @@
+function slowloop_selftest(policy)
+%SLOWLOOP_SELFTEST Replays the policy's test vectors, and raises an error if an answer differs.
+  if nargin < 1
+    policy = slowloop_policy();
+  end
+  episode = slowloop_begin(policy);
+  for t = 1:size(policy.test_obs, 1)
+    obs = policy.test_obs(t, :);
+    mask = policy.test_mask(t, :);
+    agrees = true;
+    if ~isnan(policy.test_probe_logp(t))
+      logp = slowloop_log_prob(policy, slowloop_peek(policy, episode, obs, mask), policy.test_probe_action(t, :));
+      agrees = abs(logp - policy.test_probe_logp(t)) <= 1e-3;
+    end
+    [action, episode] = slowloop_act(policy, episode, obs, false, mask);
+    if ~(agrees && all(abs(action - policy.test_action(t, :)') <= policy.test_tolerance * ~policy.action.discrete))
+      error('slowloop:selftest', 'Self-test failed: the answer to test vector %d differs.', t);
+    end
+  end
+  fprintf('Policy %d passed its self-test.\n', policy.version);
+end

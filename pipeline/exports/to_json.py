@@ -1,0 +1,83 @@
+"""The weights as JSON, beside a short program that says what they mean."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.space_specs import space_to_spec
+from slowloop.contract.spaces import Array, Box, Space, leaves
+from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layers, elements, template
+from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
+
+_ABOUT = (
+    "A slowloop policy. selftest.py, beside this file, computes an action from these numbers. Observations and "
+    "actions are flat lists, a dict's parts in key order. A weight has one row for each output. null is a bound or a "
+    "guard that is not set, and NaN in a test vector."
+)
+
+
+def files(bundle: Bundle) -> dict[str, bytes]:
+    architecture = bundle.architecture
+    record = {
+        "format": EXPORT_FORMAT,
+        "about": _ABOUT,
+        "experiment": bundle.experiment,
+        "version": bundle.version,
+        "observation": space_to_spec(architecture.observation),
+        "action": space_to_spec(architecture.action),
+        "layer_count": len(architecture.hidden),
+        "activation": architecture.activation,
+        "recurrent": architecture.recurrent,
+        "state_size": architecture.state_size,
+        "obs_elements": _observation_elements(bundle),
+        "action_elements": _elements(architecture.action),
+        **{name: plain(values) for name, values in constants(bundle).items()},
+        "layers": {name: _layer(*layer) for name, layer in dense_layers(bundle).items()},
+        "test_vectors": {name: plain(values) for name, values in known_answers(bundle).items()}
+        | {"tolerance": action_tolerance(bundle)},
+    }
+    lines = (f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items())
+    return {
+        "policy.json": ("{\n" + ",\n".join(lines) + "\n}\n").encode(),
+        "selftest.py": template("selftest_json.py.in", format=EXPORT_FORMAT),
+    }
+
+
+def plain(values: Array) -> Any:
+    """Lists that JSON can hold, with None for NaN and infinity."""
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+
+
+def _layer(weight: Array, bias: Array) -> dict[str, Any]:
+    return {"weight": weight.reshape(len(weight), -1).tolist(), "bias": bias.tolist()}
+
+
+def _elements(space: Space) -> list[dict[str, Any]]:
+    return [
+        {"kind": kind, "low": low if math.isfinite(low) else None, "high": high if math.isfinite(high) else None}
+        for kind, low, high in elements(space)
+    ]
+
+
+def _observation_elements(bundle: Bundle) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    images = enumerate(bundle.architecture.convolutions)
+    for _, leaf in leaves(bundle.architecture.observation):
+        if not (isinstance(leaf, Box) and leaf.is_image):
+            found += _elements(leaf)
+            continue
+        index, convolutions = next(images)
+        channels, height, width = shape = ObservationEncoder(leaf).image_shapes[0]
+        channels_last = len(leaf.shape) == 3 and leaf.shape[0] >= leaf.shape[2]
+        strides = [1, width * channels, channels] if channels_last else [height * width, width, 1]
+        layers = [
+            {"kernel": kernel, "stride": stride}
+            | _layer(*(bundle.tensors[f"conv.{index}.{depth}.{part}"] for part in ("weight", "bias")))
+            for depth, (_, kernel, stride) in enumerate(convolutions)
+        ]
+        found.append({"kind": "image", "channels_height_width": shape, "strides": strides, "layers": layers})
+    return found
