@@ -8,6 +8,7 @@ from slowloop.contract.errors import UsageError
 from slowloop.contract.settings.base import Seconds, Section
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, StartSettings
+from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.contract.settings.releases import CanarySettings, ReleaseMode, RollbackGuardSettings
 from slowloop.contract.settings.rig import ExportFormat, GuardSettings, RewardTiming
 from slowloop.contract.space_specs import action_space_from_spec, space_from_spec, space_to_spec
@@ -31,6 +32,7 @@ class Experiment(Section):
     start: StartSettings = StartSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
+    pretrain: PretrainSettings = PretrainSettings()
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
 
     files: tuple[FileMapping, ...] = ()
