@@ -17,6 +17,16 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_reason(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reason", default="", metavar="TEXT", help="why, for the ledger and MLflow")
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("key", metavar="KEY", nargs="?", help="a file or a folder in the inbox, or a source")
+    parser.add_argument("--since", metavar="TIME", help="a date such as 2026-03-01T14:30 (UTC), or a value of `time`")
+    parser.add_argument("--until", metavar="TIME", help="the same; this moment itself is left out")
+
+
 def positive_int(text: str) -> int:
     return _whole_number(text, least=1)
 

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 from slowloop.cli.text import counted, number
 from slowloop.pipeline.intake.arrivals import short_name
-from slowloop.pipeline.ledger.records import FileRecord, Update
+from slowloop.pipeline.ledger.records import FileRecord, Release, Update
 from slowloop.pipeline.readiness import Readiness, demonstration_notice
 from slowloop.pipeline.workspace import Workspace
 
 _MOST_LINES = 20
+_SHOWN = ("kl", "explained_variance")
+_DONE = {
+    "promote": "Promoted",
+    "withdraw": "Withdrew the candidate",
+    "rollback": "Rolled back",
+    "pause": "Paused",
+    "resume": "Resumed",
+}
 
 
 def ingest_lines(files: Sequence[FileRecord], overdue_steps: int = 0) -> list[str]:
@@ -50,16 +58,29 @@ def update_lines(update: Update) -> list[str]:
     details = ", ".join([*([counted(update.fresh_steps, "fresh step")] if update.fresh_steps else []), *figures])
     made = f"version {version} ({details})" if details else f"version {version}"
     if standing.current == version:
-        return [*lines, f"Published {made}."]
-    if standing.canary_share:
-        return [*lines, f"Made {made}. It plays {standing.canary_share:.0%} of episodes until the canary test decides."]
-    command = "resume STORE" if standing.paused else f"promote STORE {version}"
-    return [*lines, f"Made {made}. Collectors keep version {standing.current} until `slowloop {command}`."]
+        outcome = f"Published {made}."
+    elif standing.canary_share:
+        outcome = f"Made {made}. It plays {standing.canary_share:.0%} of episodes until the canary test decides."
+    else:
+        command = "resume STORE" if standing.paused else f"promote STORE {version}"
+        outcome = f"Made {made}. Collectors keep version {standing.current} until `slowloop {command}`."
+    return [*lines, outcome, *update.note.splitlines()]
+
+
+def release_lines(release: Release | None) -> list[str]:
+    if release is None:
+        return []
+    standing, reason = release.standing, f" ({release.reason})" if release.reason else ""
+    lines = [f"{_DONE[release.action]}{reason}. Collectors use version {standing.current} from their next sync."]
+    if standing.paused:
+        lines.append("New versions wait until `slowloop resume`.")
+    elif standing.canary_share:
+        lines.append(f"Version {standing.candidate} plays {standing.canary_share:.0%} of episodes as a canary.")
+    elif standing.candidate is not None:
+        lines.append(f"Version {standing.candidate} waits for `slowloop promote`.")
+    return lines
 
 
 def notice_lines(workspace: Workspace) -> list[str]:
     notice = demonstration_notice(workspace)
     return [notice] if notice else []
-
-
-_SHOWN = ("kl", "explained_variance")

@@ -66,6 +66,14 @@ class ActionLayout:
         ends = np.cumsum(self.choice_counts, dtype=int).tolist()
         self.logit_slices = [slice(end - count, end) for end, count in zip(ends, self.choice_counts, strict=True)]
 
+    def element_names(self, *, continuous: bool) -> list[str]:
+        """Of the continuous elements, or of the choices, as a CSV file would head them."""
+        names: list[str] = []
+        for path, leaf in self._boxes if continuous else self._choices:
+            stem = ".".join(("action", *path))
+            names += leaf.names or ([stem] if leaf.size == 1 else [f"{stem}_{at}" for at in range(leaf.size)])
+        return names
+
     def split(self, batch: Array) -> tuple[Array, Array]:
         """[batch, continuous_count] float64 in the user's units, and [batch, choices] indices counted from 0."""
         count = len(batch)

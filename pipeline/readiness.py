@@ -6,8 +6,8 @@ from slowloop.pipeline.ledger import tally
 from slowloop.pipeline.workspace import Workspace
 
 DEMONSTRATION_REMEDIES = (
-    "If a slowloop policy chose those actions, add the policy_version column (or set `policy_version` under `files:`) "
-    "and run `slowloop retry` on the files. If they are demonstrations, run `slowloop pretrain`."
+    "If a slowloop policy chose those actions, log a policy_version column, and relabel these files with "
+    "`slowloop retry STORE FILE --policy-version V`. If they are demonstrations, run `slowloop pretrain`."
 )
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from slowloop.pipeline.gate import gate
-from slowloop.pipeline.ledger.records import Update
+from slowloop.pipeline.ledger.records import Release, Update
 from slowloop.pipeline.publishing import publish
 from slowloop.pipeline.readiness import Readiness, readiness
+from slowloop.pipeline.releases import review
 from slowloop.pipeline.versions import commit_candidate
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
@@ -15,17 +16,19 @@ class TrainReport:
     readiness: Readiness  # Before the update, or after it if another run made it first.
     current_version: int
     update: Update | None = None
+    release: Release | None = None  # What the canary test or the rollback guard did first.
 
 
 def train(store: WorkspaceLike, *, force: bool = False) -> TrainReport:
     """Make one update if one is due, on all fresh steps."""
     workspace = Workspace.open(store)
     publish(workspace)  # An earlier run may have died between its commit and this.
+    release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
         from slowloop.pipeline.updating import make_candidate
 
         candidate, probe = make_candidate(workspace)
         update = commit_candidate(workspace, candidate, held_back=gate(workspace, candidate, probe))
         if update is not None:
-            return TrainReport(ready, publish(workspace), update)
-    return TrainReport(ready, publish(workspace))
+            return TrainReport(ready, publish(workspace), update, release)
+    return TrainReport(ready, publish(workspace), release=release)

@@ -15,8 +15,9 @@ from slowloop.contract.bundle import Bundle, read_checked, sha256
 from slowloop.contract.settings import Experiment
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.ledger.records import Origin, RowRange, Standing, Update, Version
+from slowloop.pipeline.ledger.records import Origin, RowRange, Update, Version
 from slowloop.pipeline.ledger.tally import Tally
+from slowloop.pipeline.releases.standing import offered
 from slowloop.pipeline.workspace import Workspace
 
 LEARNER_STATE = "learner.safetensors"
@@ -99,9 +100,14 @@ def commit_candidate(
         if held_back:
             earlier = state.held_back
             return None if earlier and (earlier.rows, earlier.settings) == (attempt.rows, settings) else attempt
-        standing = _standing_with(workspace.experiment, state.standing, version.bundle.version)
+        standing = offered(workspace.experiment, state.standing, version.bundle.version)
         tally = _count_as_trained(workspace, state, version.rows[1]) if version.origin == "ppo" else Tally()
-        return replace(attempt, version=version, standing=standing, tally=tally)
+        notes = [candidate.note] if candidate.note else []
+        if standing.candidate is not None:
+            from slowloop.pipeline.releases.difference import describe_difference
+
+            notes += describe_difference(workspace, Bundle.read(workspace.store, version.bundle))
+        return replace(attempt, version=version, standing=standing, tally=tally, note="\n".join(notes))
 
     entry = workspace.ledger.commit(plan)
     return entry.change if entry and isinstance(entry.change, Update) else None
@@ -109,13 +115,6 @@ def commit_candidate(
 
 def _footing(state: State) -> tuple[object, ...]:
     return len(state.versions), state.standing.parent, state.marks.trained_before, state.marks.retracted
-
-
-def _standing_with(experiment: Experiment, standing: Standing, version: int) -> Standing:
-    if experiment.release == "auto" and not standing.paused:
-        return Standing(current=version, parent=version)
-    share = experiment.canary.share if experiment.release == "canary" and not standing.paused else 0.0
-    return replace(standing, parent=version, candidate=version, canary_share=share)
 
 
 def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:

@@ -10,7 +10,7 @@ from typing import Any
 from slowloop.cli import arguments
 from slowloop.cli.text import columns, number, show
 from slowloop.contract import Policy, UsageError, open_store
-from slowloop.contract.spaces import Box, Space, leaves, zeros
+from slowloop.contract.spaces import zeros
 
 _STANDARD_DEVIATIONS = 3
 
@@ -74,7 +74,7 @@ def _first_actions(policy: Policy) -> list[str]:
     import numpy as np
 
     layout, first = policy.layout, policy.batch_distribution(zeros(policy.observation_space, 1))
-    continuous, discrete = (_element_names(policy.action_space, continuous=kind) for kind in (True, False))
+    continuous, discrete = (layout.element_names(continuous=kind) for kind in (True, False))
     lines = []
     if continuous:
         reach = _STANDARD_DEVIATIONS * first.std
@@ -90,12 +90,3 @@ def _first_actions(policy: Policy) -> list[str]:
             shares = [f"{start + at}: {share:.1%}" for at, share in enumerate(np.exp(log_probs[0]))]
             lines.append(f"  {name}  {', '.join(shares[:12])}{', ...' if len(shares) > 12 else ''}")
     return [*lines, "The settings start.action and start.spread change this, before any hardware moves."]
-
-
-def _element_names(space: Space, *, continuous: bool) -> list[str]:
-    names: list[str] = []
-    for path, leaf in leaves(space):
-        if isinstance(leaf, Box) == continuous:
-            stem = ".".join(("action", *path))
-            names += leaf.names or ([stem] if leaf.size == 1 else [f"{stem}_{at}" for at in range(leaf.size)])
-    return names

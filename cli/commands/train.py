@@ -12,15 +12,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.reports import notice_lines, readiness_line, update_lines
+    from slowloop.cli.reports import notice_lines, readiness_line, release_lines, update_lines
     from slowloop.pipeline.training import train
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)
     report = train(workspace, force=args.force)
-    show(
-        [
-            *(update_lines(report.update) if report.update else [readiness_line(report.readiness)]),
-            *notice_lines(workspace),
-        ]
-    )
+    show(release_lines(report.release))
+    show(update_lines(report.update) if report.update else [readiness_line(report.readiness)])
+    show(notice_lines(workspace))

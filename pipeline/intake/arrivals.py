@@ -23,6 +23,7 @@ class Arrival:
     settled: bool = True  # Nobody is thought to be writing it.
     origin: str | None = None  # The URL of that store, if it is not the experiment's own.
     again: bool = False  # Read it even if its bytes are as before.
+    policy_version: int | None = None  # For its steps that name none.
 
     @property
     def name(self) -> str:

@@ -160,11 +160,11 @@ class _Batch:
             return Problem(f"It holds mostly the steps of {revised_source}, under other numbers.", _TO_REVISE)
         first, earlier = rows[0], short_name(self._file_of(int(comparison.earlier_row[rows[0]])))
         identity = f"episode {steps.episode[first]}, step {steps.step[first]}"
-        cause = (
-            f"It holds mostly the rows of an accepted {earlier}, but {identity} differs"
-            if revised_source
-            else f"Source {steps.sources[steps.source[first]]!r}, {identity} was accepted from {earlier} with another value"
-        )
+        if revised_source:
+            cause = f"It holds mostly the rows that were accepted from {earlier}, but {identity} differs"
+        else:
+            source = steps.sources[steps.source[first]]
+            cause = f"Source {source!r}, {identity} was accepted from {earlier} with another value"
         others = f", as do {len(rows) - 1:,} more rows." if len(rows) > 1 and revised_source else "."
         return Problem(cause + others, _TO_REVISE, int(steps.line[first]), comparison.columns(rows[:1])[0])
 
@@ -180,9 +180,16 @@ class _Batch:
         return self._deliveries[bisect.bisect_right(self._deliveries, row, key=lambda record: record.first_row) - 1].key
 
     def _record(self, reading: Reading, **fields: object) -> FileRecord:
-        info = reading.arrival.info
-        known = {"fingerprint": info.fingerprint, "modified": info.modified, "sha256": reading.sha256}
-        record = FileRecord(key=reading.arrival.key, ingested=time.time(), outcome="accepted", **known)  # type: ignore[arg-type]
+        arrival = reading.arrival
+        record = FileRecord(
+            key=arrival.key,
+            name=arrival.name if arrival.origin else "",
+            fingerprint=arrival.info.fingerprint,
+            sha256=reading.sha256,
+            modified=arrival.info.modified,
+            ingested=time.time(),
+            outcome="accepted",
+        )
         return msgspec.structs.replace(record, **fields)
 
 

@@ -14,6 +14,7 @@ from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Pr
 from slowloop.pipeline.readers import ParsedFile, parse_file
 from slowloop.pipeline.readers.limits import MAX_FILE_BYTES
 from slowloop.pipeline.screening import screen
+from slowloop.pipeline.steps import NO_VERSION, Steps
 from slowloop.pipeline.workspace import Workspace
 
 BATCH_FILES = 500
@@ -69,6 +70,8 @@ def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
     sibling = functools.partial(_read_sibling, origin.read_if_present, "" if arrival.origin else f"{keys.INBOX}/")
     try:
         parsed = parse_file(arrival.name, data, workspace.experiment, settled=arrival.settled, sibling=sibling)
+        if arrival.policy_version is not None:
+            parsed = replace(parsed, steps=_relabelled(parsed.steps, arrival.policy_version))
         if parsed.steps.policy_version.max(initial=0) >= len(workspace.state.versions):
             workspace.ledger.refresh()  # Another run may have just published it.
         warnings = screen(workspace.store, workspace.experiment, workspace.state, arrival.name, parsed)
@@ -86,6 +89,12 @@ def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) 
 def _refused(workspace: Workspace, reading: Reading, problems: Sequence[Problem], data: bytes | None) -> Reading:
     copy = keep_copy(workspace.store, reading.arrival, data, problems)
     return Reading(reading.arrival, reading.sha256, problems=tuple(problems), copy=copy)
+
+
+def _relabelled(steps: Steps, version: int) -> Steps:
+    versions = steps.policy_version.copy()
+    versions[steps.is_step & (versions == NO_VERSION)] = version
+    return replace(steps, policy_version=versions)
 
 
 def _read_sibling(read: Callable[[str], bytes | None], prefix: str, name: str) -> bytes | None:

@@ -12,6 +12,7 @@ LEDGER_FORMAT = 1
 
 Outcome = Literal["accepted", "duplicate", "quarantined", "waiting"]
 Origin = Literal["initial", "ppo", "pretrain", "import", "external"]
+ReleaseAction = Literal["promote", "withdraw", "rollback", "pause", "resume"]
 RowRange = tuple[int, int]  # Start, and one past the end.
 
 
@@ -39,6 +40,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
     modified: float
     ingested: float
     outcome: Outcome
+    name: str = ""  # What a mapping saw, if the file lies outside the store.
     first_row: int = 0  # With `rows`, what it added to the table.
     rows: int = 0
     steps: int = 0  # Those among its rows that no earlier file held.
@@ -106,6 +108,7 @@ class Ingest(Change, frozen=True, kw_only=True, tag="ingest"):
     sources: dict[str, Activity] = {}
     touched: dict[str, str] = {}
     vanished: tuple[str, ...] = ()  # Files that were waiting, and are gone.
+    restored: tuple[FileRecord, ...] = ()  # Retracted rows of these files, added again.
     overdue_before: int | None = None
 
 
@@ -127,9 +130,10 @@ class Update(Change, frozen=True, kw_only=True, tag="update"):
 
 
 class Release(Change, frozen=True, kw_only=True, tag="release"):
-    action: str
+    action: ReleaseAction
     reason: str
     standing: Standing
+    automatic: bool = False
     trained_before: int | None = None  # Moves that mark back, so that later steps are fresh again.
 
 
@@ -137,6 +141,7 @@ class Retract(Change, frozen=True, kw_only=True, tag="retract"):
     target: str
     reason: str
     rows: tuple[RowRange, ...]
+    learnt_by: tuple[int, ...] = ()  # Versions that trained on those rows, and their descendants.
 
 
 class Compact(Change, frozen=True, kw_only=True, tag="compact"):

@@ -43,7 +43,9 @@ class State(msgspec.Struct, kw_only=True):
     rounds: list[int] = []  # `marks.trained_before` after each update.
     standing: Standing = Standing()
     standing_number: int = 0  # The last entry that changed what current.json holds.
-    last_release: Release | None = None
+    released: list[int] = []  # The current version, last, and those that a rollback would return to.
+    rolled_back: list[int] = []
+    tainted: list[int] = []  # Versions that learnt from retracted steps.
     held_back: Update | None = None  # The last attempt, if it failed the gate and nothing was released since.
 
     @property
@@ -54,6 +56,13 @@ class State(msgspec.Struct, kw_only=True):
         """Every reading of a file that added rows, in the table's order."""
         records = (*self.earlier_files, *self.files.values())
         return sorted((record for record in records if record.rows), key=lambda record: record.first_row)
+
+    def ancestors(self, version: int) -> list[int]:
+        """The version, its parent, and so on back."""
+        line = [version]
+        while (parent := self.versions[line[-1]].parent) is not None:
+            line.append(parent)
+        return line
 
     def copy(self) -> "State":
         """One that later entries leave alone."""
@@ -67,24 +76,32 @@ class State(msgspec.Struct, kw_only=True):
             case Create():
                 self.experiment_id, self.settings = change.experiment_id, change.settings
                 self.versions.append(replace(change.version, entry=entry.number))
-                self.standing_number = entry.number
+                self._stand(Standing())
             case Ingest():
                 self._apply_ingest(change)
             case Update():
                 self._apply_update(change)
             case Release():
-                self.standing, self.standing_number = change.standing, entry.number
-                self.last_release, self.held_back = change, None
+                if change.action == "rollback" and change.standing.current != self.standing.current:
+                    self.rolled_back.append(self.standing.current)
+                self._stand(change.standing)
                 if change.trained_before is not None:
                     self.marks = replace(self.marks, trained_before=change.trained_before)
                     self.rounds = [end for end in self.rounds if end <= change.trained_before]
             case Retract():
                 self.marks = replace(self.marks, retracted=join_ranges((*self.marks.retracted, *change.rows)))
+                self.tainted = sorted({*self.tainted, *change.learnt_by})
                 self.held_back = None
             case Compact():
                 first, end = change.part.first_row, change.part.first_row + change.part.rows
                 kept = [part for part in self.parts if not first <= part.first_row < end]
                 self.parts = sorted([*kept, change.part], key=lambda part: part.first_row)
+
+    def _stand(self, standing: Standing) -> None:
+        self.standing, self.standing_number, self.held_back = standing, self.number, None
+        if standing.current in self.released:
+            del self.released[self.released.index(standing.current) :]
+        self.released.append(standing.current)
 
     def _apply_ingest(self, change: Ingest) -> None:
         if change.part is not None:
@@ -97,6 +114,7 @@ class State(msgspec.Struct, kw_only=True):
             self.refusals += record.outcome == "quarantined"
         for key, fingerprint in change.touched.items():
             self.files[key] = replace(self.files[key], fingerprint=fingerprint)
+        self.earlier_files += change.restored
         self.sources.update(change.sources)
         if change.overdue_before is not None:
             self.marks = replace(self.marks, overdue_before=change.overdue_before)
@@ -107,7 +125,9 @@ class State(msgspec.Struct, kw_only=True):
             self.held_back = change
             return
         self.versions.append(replace(change.version, entry=self.number))
-        self.standing, self.standing_number, self.held_back = change.standing, self.number, None
+        self._stand(change.standing)
+        if change.version.parent in self.tainted:
+            self.tainted.append(len(self.versions) - 1)
         if change.version.origin == "ppo":
             self.rounds.append(change.rows[1])
             self.marks = replace(self.marks, trained_before=change.rows[1])

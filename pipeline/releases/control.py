@@ -1,0 +1,71 @@
+"""The actions that a person takes. Each returns its ledger record, or None if things already stood that way."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.errors import UsageError
+from slowloop.pipeline.ledger import State
+from slowloop.pipeline.ledger.records import Release, ReleaseAction, Standing
+from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.standing import restored, settled
+from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+
+
+def promote(store: WorkspaceLike, version: int, *, reason: str = "") -> Release | None:
+    """Release this version now, during a pause too. A newer candidate that was trained from it goes on waiting."""
+    workspace = Workspace.open(store)
+    require_whole(workspace, version)
+
+    def decide(state: State) -> Standing:
+        standing = state.standing
+        if standing.candidate is not None and version in state.ancestors(standing.candidate)[1:]:
+            return replace(standing, current=version)
+        return restored(standing, version)
+
+    return _act(workspace, "promote", reason, decide)
+
+
+def rollback(store: WorkspaceLike, to: int | None = None, *, reason: str = "") -> Release | None:
+    """Go back to a version, by default the one released before the current one, and pause."""
+    workspace = Workspace.open(store)
+    if to is None:
+        if len(workspace.state.released) < 2:
+            current = workspace.state.standing.current
+            raise UsageError(f"No version was released before version {current}. Name one with --to, or use `pause`.")
+        to = workspace.state.released[-2]
+    require_whole(workspace, to)
+    return _act(workspace, "rollback", reason, lambda state: replace(restored(state.standing, to), paused=True))
+
+
+def pause(store: WorkspaceLike, *, reason: str = "") -> Release | None:
+    """Training goes on, but its versions wait, and a canary stops playing."""
+    workspace = Workspace.open(store)
+    return _act(workspace, "pause", reason, lambda state: replace(state.standing, paused=True, canary_share=0.0))
+
+
+def resume(store: WorkspaceLike, *, reason: str = "") -> Release | None:
+    """The newest version that waited then goes as far as the `release` setting lets it."""
+    workspace = Workspace.open(store)
+    experiment = workspace.experiment
+    return _act(workspace, "resume", reason, lambda state: settled(experiment, replace(state.standing, paused=False)))
+
+
+def require_whole(workspace: Workspace, version: int) -> Bundle:
+    versions = workspace.state.versions
+    if not 0 <= version < len(versions):
+        raise UsageError(f"{workspace.store.url} has no policy {version}. Its versions are 0 to {len(versions) - 1}.")
+    return Bundle.read(workspace.store, versions[version].bundle)
+
+
+def _act(
+    workspace: Workspace, action: ReleaseAction, reason: str, decide: Callable[[State], Standing]
+) -> Release | None:
+    def plan(state: State) -> Release | None:
+        standing = decide(state)
+        return None if standing == state.standing else Release(action=action, reason=reason, standing=standing)
+
+    entry = workspace.ledger.commit(plan)
+    publish(workspace)
+    return entry.change if entry and isinstance(entry.change, Release) else None

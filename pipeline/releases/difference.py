@@ -1,0 +1,70 @@
+"""How a candidate's actions differ from the current policy's, on the observations that came in last."""
+
+import numpy as np
+
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.distribution import ActionDistribution
+from slowloop.contract.policy import Policy
+from slowloop.contract.spaces import item_dtype
+from slowloop.pipeline.meaning import is_retracted
+from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.workspace import Workspace
+
+RECENT_ROWS = 2000
+_RECENT_BYTES = 2**22
+
+
+def describe_difference(workspace: Workspace, candidate: Bundle) -> list[str]:
+    state, steps = workspace.state, _recent_steps(workspace)
+    current = Bundle.read(workspace.store, state.versions[state.standing.current].bundle)
+    if not len(steps):
+        return [
+            f"There are no observations yet on which to compare versions {candidate.version} and {current.version}."
+        ]
+    old, new = (_distribution(Policy(bundle), steps) for bundle in (current, candidate))
+    layout = old.layout
+    (old_means, old_choices), (new_means, new_choices) = layout.split(old.mode()), layout.split(new.mode())
+    lines = [f"Version {candidate.version} against version {current.version}, on the last {len(steps):,} observations:"]
+    for at, name in enumerate(layout.element_names(continuous=True)):
+        change = new_means[:, at] - old_means[:, at]
+        worst = int(np.abs(change).argmax())
+        lines.append(
+            f"  {name}: moves by {np.abs(change).mean():.3g} on average ({change.mean():+.3g} with sign), at most by "
+            f"{change[worst]:+.3g} ({_place(steps, worst)}); spread {old.std[at]:.3g} -> {new.std[at]:.3g}"
+        )
+    pairs = zip(layout.element_names(continuous=False), old.choice_log_probs(), new.choice_log_probs(), strict=True)
+    for at, (name, old_log_probs, new_log_probs) in enumerate(pairs):
+        moved = np.abs(np.exp(new_log_probs) - np.exp(old_log_probs)).sum(axis=1) / 2
+        lines.append(
+            f"  {name}: the most likely choice changes on {np.mean(old_choices[:, at] != new_choices[:, at]):.1%} of "
+            f"them; {moved.mean():.1%} of the probability moves on average, at most {moved.max():.1%} "
+            f"({_place(steps, int(moved.argmax()))})"
+        )
+    return lines
+
+
+def _recent_steps(workspace: Workspace) -> Steps:
+    """In episode order, so that a recurrent policy can follow them."""
+    state = workspace.state
+    count = min(RECENT_ROWS, 1 + _RECENT_BYTES // item_dtype(workspace.experiment.observation).itemsize)
+    table, parts = Table(workspace.store, workspace.experiment), state.parts[-1:]
+    while len(parts) < len(state.parts) and sum(part.rows for part in parts) < 2 * count:
+        parts = state.parts[-len(parts) - 1 :]
+    index = table.index(parts)
+    rows = index.row[index.is_step & index.observed & ~is_retracted(index.row, state.marks)][-count:]
+    steps = table.read(state.parts, rows, ("obs", "action_mask"))
+    return steps.take(np.lexsort((steps.step, steps.episode, steps.source)))
+
+
+def _distribution(policy: Policy, steps: Steps) -> ActionDistribution:
+    """A recurrent policy starts each stretch of an episode from its initial state."""
+    starts = np.flatnonzero((np.diff(steps.step) != 1) | (np.diff(steps.episode) != 0) | (np.diff(steps.source) != 0))
+    stretches = (steps.take(rows) for rows in np.split(np.arange(len(steps)), starts + 1))
+    parts = [policy.batch_distribution(part.obs, mask=part.action_mask, consecutive=True) for part in stretches]
+    mean, logits = np.concatenate([part.mean for part in parts]), np.concatenate([part.logits for part in parts])
+    return ActionDistribution(policy.layout, mean, parts[0].std, logits, None)
+
+
+def _place(steps: Steps, row: int) -> str:
+    return f"{steps.sources[steps.source[row]]}, episode {steps.episode[row]}, step {steps.step[row]}"

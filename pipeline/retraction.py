@@ -1,0 +1,105 @@
+"""Taking steps out of training, and going back to the last version that never saw them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from slowloop.contract.errors import UsageError
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.accounting import episodes_between, recount
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import Marks, Release, Retract, RowRange
+from slowloop.pipeline.ledger.state import join_ranges
+from slowloop.pipeline.meaning import interpret, is_retracted
+from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.standing import restored
+from slowloop.pipeline.selection import Selection, with_related_rows
+from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+
+
+@dataclass(frozen=True)
+class Retraction:
+    steps: int
+    late_rewards: int
+    learnt_by: tuple[int, ...]
+    last_clean: int | None  # The version to retrain from; None if the one that training goes on from is clean.
+
+
+def retract(store: WorkspaceLike, selection: Selection, *, reason: str = "", dry_run: bool = False) -> Retraction:
+    """The rows stay in the table and the files where they are. `retry` undoes it."""
+    workspace = Workspace.open(store)
+    if selection == Selection():
+        raise UsageError("Say what to retract: a file, a source, or a time range with --since and --until.")
+    table, planned = Table(workspace.store, workspace.experiment), Retraction(0, 0, (), None)
+
+    def plan(state: State) -> Retract | None:
+        nonlocal planned
+        index = table.index(state.parts)
+        selected = selection.rows(workspace, index)
+        if not selected.any():
+            raise UsageError(f"The table has no rows of {selection}. Nothing was retracted.")
+        live = ~is_retracted(index.row, state.marks)
+        chosen = with_related_rows(index, selected & live) & live
+        rows = _as_ranges(index.row[chosen])
+        marks = replace(state.marks, retracted=join_ranges((*state.marks.retracted, *rows)))
+        change, learnt_by = recount(index, state.marks, marks), _learnt_by(state, index, marks)
+        rewards, clean = int((chosen & (index.kind == Kind.REWARD)).sum()), _last_clean(state, learnt_by)
+        planned = Retraction(change.count(tally.RETRACTED), rewards, learnt_by, clean)
+        if dry_run or not rows:
+            return None
+        return Retract(target=str(selection), reason=reason, rows=rows, learnt_by=learnt_by, tally=change)
+
+    workspace.ledger.commit(plan)
+    return planned
+
+
+def return_to_clean_version(store: WorkspaceLike, *, reason: str = "") -> Release | None:
+    """Release the last version that learnt nothing from retracted steps, and make the steps since then fresh."""
+    workspace = Workspace.open(store)
+    table = Table(workspace.store, workspace.experiment)
+
+    def plan(state: State) -> Release | None:
+        clean = _last_clean(state, ())
+        if clean is None:
+            return None
+        ends = (version.rows[1] for version in state.versions[: clean + 1] if version.origin == "ppo")
+        start, end = min(max(ends, default=0), state.marks.trained_before), state.marks.trained_before
+        index = episodes_between(table, state.parts, start, end)
+        standing = restored(state.standing, clean)
+        if state.standing.current not in state.tainted:  # Then it was never released, and the rigs need no change.
+            standing = replace(standing, current=state.standing.current)
+        change = recount(index, state.marks, replace(state.marks, trained_before=start))
+        return Release(action="rollback", reason=reason, standing=standing, trained_before=start, tally=change)
+
+    entry = workspace.ledger.commit(plan)
+    publish(workspace)
+    return entry.change if entry and isinstance(entry.change, Release) else None
+
+
+def _as_ranges(rows: Array) -> tuple[RowRange, ...]:
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []
+    return tuple((int(run[0]), int(run[-1]) + 1) for run in runs)
+
+
+def _learnt_by(state: State, index: Steps, marks: Marks) -> tuple[int, ...]:
+    before, after = interpret(index, state.marks), interpret(index, marks)
+    usable = (tally.FRESH, tally.TRAINED)
+    lost = np.sort(before.ready_row[before.labelled(*usable) & ~after.labelled(*usable)])
+    shown = index.row[before.place[before.labelled(tally.DEMONSTRATION) & after.labelled(tally.RETRACTED)]]
+    learnt_from = {"ppo": lost, "pretrain": np.sort(shown)}
+    learnt: set[int] = set()
+    for number, version in enumerate(state.versions):
+        first, last = np.searchsorted(learnt_from.get(version.origin, lost[:0]), version.rows)
+        if last > first or version.parent in learnt:
+            learnt.add(number)
+    return tuple(sorted(learnt))
+
+
+def _last_clean(state: State, also_tainted: tuple[int, ...]) -> int | None:
+    tainted, line = {*state.tainted, *also_tainted}, state.ancestors(state.standing.parent)
+    if line[0] not in tainted:
+        return None
+    return next(version for version in (*line, *range(line[-1], -1, -1)) if version not in tainted)
