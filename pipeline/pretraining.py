@@ -1,0 +1,146 @@
+"""From demonstrations to a published policy that PPO can carry on from."""
+
+import logging
+import time
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from slowloop.contract.architecture import Tensors
+from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.errors import DataError, UsageError
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.creation import require_workable
+from slowloop.pipeline.gate import Probe, gate
+from slowloop.pipeline.identity import ABSENT
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import Update
+from slowloop.pipeline.meaning import interpret
+from slowloop.pipeline.progress import Progress
+from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.updating import probe_of
+from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
+from slowloop.pipeline.window import files_holding, lay_out
+from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+from slowloop.ppo_core.imitation import Demonstrations, imitate
+from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.start import initial_policy
+
+Method = Literal["bc", "marwil"]
+
+_SCALE_IN_DEVIATIONS = 4.0
+_FEWEST_STEPS_FOR_A_SCORE = 20
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain(store: WorkspaceLike, method: Method = "bc", *, run: str = "") -> Update:
+    """Learn a new policy from all demonstrations, and release it as an update would be. `run` names a flow run.
+
+    The result has no version if the gate held it back. With no demonstrations, this raises DataError.
+    """
+    if method not in get_args(Method):
+        raise UsageError(f"There is no pretraining method {method!r}. Choose bc or marwil.")
+    workspace = Workspace.open(store)
+    require_workable(workspace.experiment)
+    while True:
+        candidate, probe = _make_candidate(workspace, method)
+        held_back = gate(workspace, candidate, probe)
+        update = commit_candidate(workspace, candidate, held_back=held_back, run=run)
+        if update is None and held_back:  # Perhaps the same attempt is on record already.
+            update = workspace.state.held_back
+        if update is not None:
+            publish(workspace)
+            return update
+        logger.info("Another run changed the store meanwhile, so pretraining starts again.")
+
+
+def _make_candidate(workspace: Workspace, method: Method) -> tuple[Candidate, Probe]:
+    store, experiment, basis, started = workspace.store, workspace.experiment, workspace.state, time.monotonic()
+    if not basis.tally.count(tally.DEMONSTRATION):
+        raise DataError(
+            f"{store.url} has no demonstrations. Put logs with no policy_version in its inbox/ and run "
+            "`slowloop ingest`, or take them from where they lie with `slowloop ingest --from PATH`."
+        )
+    demonstrations, files = gather(Table(store, experiment), experiment, basis)
+    rollout = demonstrations.rollout
+    if method == "marwil" and not rollout.reward[demonstrations.valued].any():
+        raise DataError("MARWIL weights steps by their rewards, and the demonstrations have none. Use `--method bc`.")
+    architecture, tensors = initial_policy(experiment)
+    tensors, greatest_std = _scaled_for(experiment, tensors, rollout.action[rollout.trains])
+    learner = Learner.restore(architecture, tensors, None, seed=experiment.seed, device=experiment.device)
+    metrics = imitate(
+        learner,
+        demonstrations,
+        experiment.pretrain,
+        experiment.ppo,
+        beta=experiment.pretrain.beta if method == "marwil" else 0.0,
+        greatest_std=greatest_std,
+        seed=experiment.seed,
+        progress=Progress(f"Pretraining version {len(basis.versions)}"),
+    )
+    metrics |= {
+        "demonstration_steps": float(rollout.trains.sum()),
+        "held_out_steps": float(demonstrations.held_out.sum()),
+        "update_seconds": time.monotonic() - started,
+    }
+    version = store_version(
+        store,
+        experiment,
+        basis,
+        architecture,
+        learner.policy_tensors(),
+        origin="pretrain",
+        learner_state=learner.state_tensors(),
+        rows=(0, basis.row_count),
+    )
+    return Candidate(basis, version, metrics, files=files, note=method), probe_of(learner, rollout.obs)
+
+
+def gather(table: Table, experiment: Experiment, state: State) -> tuple[Demonstrations, tuple[str, ...]]:
+    """Every demonstration in the table, and the files that they came from."""
+    index = table.index(state.parts)
+    meaning = interpret(index, state.marks)
+    shown = meaning.labelled(tally.DEMONSTRATION)
+    valued = shown & ~np.isnan(meaning.reward) & (meaning.terminated | (meaning.successor != ABSENT))
+    recurrent = bool(experiment.network.recurrent)
+    rollout = lay_out(table, experiment, state, index, meaning, shown, valued, recurrent=recurrent)
+    table_rows = index.row[meaning.place[shown]]  # In the order of the rollout's training rows.
+    action, held_out = rollout.action.copy(), np.zeros(len(rollout), bool)
+    applied = table.read(state.parts, table_rows, ("action", "applied_action")).applied_action
+    if applied is not None:
+        action[rollout.trains] = applied
+    held_out[rollout.trains] = hold_out(meaning.episode[shown], experiment.pretrain.held_out, experiment.seed)
+    # A recorded state was another policy's.
+    demonstrations = Demonstrations(replace(rollout, action=action, state=None), rollout.fresh, held_out)
+    return demonstrations, files_holding(state, table_rows)
+
+
+def hold_out(episode: Array, share: float, seed: int) -> Array:
+    """Whole episodes, since neighbouring steps are near copies. Of a log that is mostly one episode, its end."""
+    if not share or len(episode) < _FEWEST_STEPS_FOR_A_SCORE:
+        return np.zeros(len(episode), bool)
+    names, lengths = np.unique(episode, return_counts=True)
+    order = np.random.default_rng(seed).permutation(len(names))
+    order = order[lengths[order] <= len(episode) / 2]
+    total, wanted = np.cumsum(lengths[order]), share * len(episode)
+    if len(order) and total[-1] >= wanted / 2:
+        return np.isin(episode, names[order[: np.searchsorted(total, wanted) + 1]])
+    longest = np.flatnonzero(episode == names[lengths.argmax()])
+    return np.isin(np.arange(len(episode)), longest[-max(1, round(wanted)) :])
+
+
+def _scaled_for(experiment: Experiment, tensors: Tensors, actions: Array) -> tuple[Tensors, Array]:
+    """Policy 0 with its continuous head in the demonstrations' range, and the most that it may explore."""
+    layout = ActionLayout(experiment.action)
+    values, _ = layout.split(layout.clip(actions))
+    half_range, first_scale = (layout.high - layout.low) / 2, tensors["action.scale"]
+    bounded, spread = np.isfinite(half_range), _SCALE_IN_DEVIATIONS * values.std(axis=0)
+    scale = np.clip(spread, np.where(bounded, first_scale / 10, 0), half_range)
+    scale = np.where(np.ptp(values, axis=0) > 0, scale, first_scale)
+    limited = bounded | (experiment.start.spread is not None)
+    greatest_std = np.where(limited, first_scale * np.exp(tensors["log_std"]), np.inf)
+    return tensors | {"action.centre": values.mean(axis=0), "action.scale": scale}, greatest_std
