@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from slowloop.collector.rows import Row
+from slowloop.collector.shortcut import Shortcut
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.errors import DataError
 from slowloop.contract.guards import Guards, flat_bounds
@@ -41,6 +42,9 @@ class Actor:
         self.guards = Guards.from_settings(guards or bundle.guards, self.observation, self.action)
         self.state_size = bundle.architecture.state_size
         self._possible = flat_bounds(self.observation)
+        unguarded = self.guards.fallback is None and self.guards.max_change is None
+        self._shortcut = Shortcut(bundle) if unguarded and Shortcut.fits(bundle) else None
+        self._peek_generator = np.random.default_rng()
 
     def look(self, obs: Any) -> Sight:
         guarded = self.guards.fallback is not None
@@ -64,7 +68,7 @@ class Actor:
     ) -> Choice:
         """The most likely action if there is no generator. `previous` is the action in force."""
         state = self.fitting(state)
-        columns = self._context(sight, mask, state) | {"policy_version": self.version, "explore": generator is not None}
+        columns: Row = {"policy_version": self.version, "explore": generator is not None}
         if sight.batch is None:
             assert self.guards.fallback is not None
             action, next_state = self.guards.fallback, state
@@ -74,7 +78,7 @@ class Actor:
             columns["logp"], next_state = float(distribution.log_prob(action)[0]), distribution.next_state
             if not np.isfinite(columns["logp"]):
                 raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
-        columns["action"] = self.plain(action)
+        columns = self._step(sight, action, mask, state) | columns
         if sight.tripped and self.guards.fallback is not None:
             sent, guard = self.guards.fallback, "fallback_action"
         else:
@@ -85,7 +89,9 @@ class Actor:
         return Choice(sent, next_state, guard, columns)
 
     def peek(self, obs: Any, explore: bool, mask: Any, state: Any, previous: Any) -> Any:
-        generator = np.random.default_rng() if explore else None
+        generator = self._peek_generator if explore else None
+        if self._shortcut and mask is None and (action := self._shortcut.act(obs, generator)) is not None:
+            return action
         in_force = None if previous is None else self.checked(previous)
         return self.for_user(self.choose(self.look(obs), generator, mask, state, in_force).sent)
 
@@ -94,7 +100,7 @@ class Actor:
         sent, next_state = self.checked(action), (state := self.fitting(state))
         if self.state_size and sight.batch is not None:
             next_state = self.policy.batch_distribution(sight.batch, state=state).next_state
-        columns = self._context(sight, mask, state) | {"policy_version": None, "action": self.plain(sent)}
+        columns = self._step(sight, sent, mask, state) | {"policy_version": None}
         return Choice(sent, next_state, None, columns)
 
     def checked(self, action: Any) -> Array:
@@ -113,10 +119,13 @@ class Actor:
         fits = state is not None and np.size(state) == self.state_size
         return np.asarray(state, np.float64).ravel() if fits else np.zeros(self.state_size)
 
-    def _context(self, sight: Sight, mask: Any, state: Array | None) -> Row:
-        columns: Row = {"obs": sight.plain, "train": sight.possible}
+    def _step(self, sight: Sight, action: Array, mask: Any, state: Array | None) -> Row:
+        columns: Row = {"obs": sight.plain, "action": self.plain(action), "train": sight.possible}
         if mask is not None:
-            columns["action_mask"] = self.policy.checked_mask(mask, 1)[0].tolist()
+            allowed, layout = self.policy.checked_mask(mask, 1)[0], self.policy.layout
+            # A mask does not bind an operator or the fallback, but the pipeline refuses a row that goes against its own.
+            if allowed[layout.split(action)[1][0] + [part.start for part in layout.logit_slices]].all():
+                columns["action_mask"] = allowed.tolist()
         if state is not None:
             columns["state"] = state.tolist()
         return columns

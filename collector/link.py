@@ -1,15 +1,17 @@
 """The collector's contact with its store: rows go up, policies come down, and a fault costs only time."""
 
 import logging
+import math
 import queue
 import threading
+import time
 from dataclasses import dataclass
 
 from slowloop.collector import outbox
 from slowloop.collector.cache import PolicyCache
 from slowloop.collector.database import Database
 from slowloop.contract.bundle import Pointer
-from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError
+from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, UsageError
 from slowloop.contract.store import Store
 
 PATIENCE_SECONDS = 20.0
@@ -32,33 +34,38 @@ class Link:
     @property
     def problem(self) -> str | None:
         """What the last sync ran into, in this process or another."""
-        problem: str | None = self._database.fact("problem")
+        problem: str | None = (self._database.fact("last_sync") or {}).get("problem")
         return problem
+
+    @property
+    def seconds_since_sync(self) -> float:
+        """Since the last try."""
+        last = self._database.fact("last_sync")
+        return abs(time.time() - float(last["time"])) if last else math.inf
 
     def fetch(self, patience: float = PATIENCE_SECONDS) -> None:
         self._cache.follow(self.store, self._reach(patience), switch_open_episodes=False)
 
-    def sync(self, *, switch_open_episodes: bool) -> SyncResult:
+    def sync(self, *, switch_open_episodes: bool, patience: float = PATIENCE_SECONDS) -> SyncResult:
         """A fault of the store is reported, and raised only if there is no policy to go on with."""
-        faults: list[StoreError] = []
+        faults: list[SlowloopError] = []
         try:
-            pointer = self._reach(PATIENCE_SECONDS)
+            pointer = self._reach(patience)
             try:  # First, so that a rollback does not queue behind a week's backlog.
                 self._cache.follow(self.store, pointer, switch_open_episodes=switch_open_episodes)
             except StoreError as error:
                 faults.append(error)
             outbox.upload(self._database, self.store)
-        except StoreError as error:
+        except (StoreError, UsageError) as error:
             faults.append(error)
+        before, problem = self.problem, " ".join(map(str, faults)) or None
+        with self._database.transaction():
+            self._database.set_fact("last_sync", {"time": time.time(), "problem": problem})
         published = self._cache.published()
-        if published is None:
-            raise faults[0]
-        problem = " ".join(map(str, faults)) or None
-        if problem != self.problem:
-            with self._database.transaction():
-                self._database.set_fact("problem", problem)
-            if problem is None:
-                logger.info(f"In touch with {self.store.url} again.")
+        if published is None or (faults and isinstance(faults[-1], UsageError)):
+            raise faults[-1]
+        if before and not problem:
+            logger.info(f"In touch with {self.store.url} again.")
         self.report()
         return SyncResult(published.pointer.policy.version, outbox.unsent_steps(self._database), problem)
 
@@ -94,19 +101,3 @@ def read_pointer(store: Store, patience: float) -> Pointer:
     if isinstance(answer, Exception):
         raise answer
     return answer
-
-
-class BackgroundSync:
-    def __init__(self, link: Link, every_seconds: float) -> None:
-        self._stopped = threading.Event()
-        threading.Thread(target=self._run, args=(link, every_seconds), daemon=True, name="slowloop-sync").start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _run(self, link: Link, every_seconds: float) -> None:
-        while not self._stopped.wait(every_seconds):
-            try:
-                link.sync(switch_open_episodes=False)
-            except SlowloopError as error:
-                logger.warning(f"Could not sync: {error}")

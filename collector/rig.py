@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from slowloop.collector.link import BackgroundSync, SyncResult
+from slowloop.collector.background import SyncThread
+from slowloop.collector.link import PATIENCE_SECONDS, Link, SyncResult
 from slowloop.collector.recorder import Feedback, Recorder
 from slowloop.collector.rows import EpisodeId, Row
 from slowloop.collector.session import Session
@@ -53,23 +54,21 @@ class Collector:
             raise UsageError(f"sync_every is a number of seconds above 0, not {sync_every}.")
         self.last: Receipt | None = None
         self._session = Session(open_store(store), workdir, name, seed)
-        if fetch_on_open:
-            self._session.look_for_policy()
-        self._background = BackgroundSync(self._session.link, sync_every) if sync_every else None
+        self._session.look_for_policy(wanted=fetch_on_open)
+        self._background = SyncThread(lambda: self.sync(switch_open_episodes=False), sync_every) if sync_every else None
 
     @property
     def source(self) -> str:
         return self._session.source
 
     @property
-    def policy_version(self) -> int:
-        """Of the open episode, or else of the next one."""
-        return self._session.view(None)[0].version
-
-    @property
     def open_episodes(self) -> list[EpisodeId | None]:
         """Each as its `episode` argument names it."""
         return [episode.name for episode in self._session.journal.open_episodes()]
+
+    def policy_version(self, episode: EpisodeId | None = None) -> int:
+        """Of the open episode, or else of the next one."""
+        return self._session.view(episode)[0].version
 
     def act(
         self,
@@ -194,9 +193,12 @@ class Collector:
         actor, running = self._session.view(episode)
         return actor.policy.distribution(obs, mask=mask, state=actor.fitting(running and running.state))
 
-    def sync(self, *, switch_open_episodes: bool = True) -> SyncResult:
-        """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps."""
-        return self._session.link.sync(switch_open_episodes=switch_open_episodes)
+    def sync(self, *, switch_open_episodes: bool = True, timeout: float = PATIENCE_SECONDS) -> SyncResult:
+        """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps.
+
+        `timeout` is for the store's first answer. An upload takes as long as it needs.
+        """
+        return self._session.link.sync(switch_open_episodes=switch_open_episodes, patience=timeout)
 
     def close(self) -> None:
         """Let go of the workdir, without a sync."""
@@ -216,3 +218,8 @@ class Collector:
 
     def _keep(self, answer: Row | None) -> None:
         self.last = Receipt(**answer) if answer else None
+
+
+def link_of(rig: Collector) -> Link:
+    """For this package's commands."""
+    return rig._session.link

@@ -19,7 +19,7 @@ from slowloop.collector.recorder import MissingPolicyError, Recorder
 from slowloop.collector.rows import EpisodeId, Row
 from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError, UsageError
-from slowloop.contract.store import Store
+from slowloop.contract.store import FolderStore, Store
 
 TURN_SECONDS = 5.0
 OPENING_PATIENCE_SECONDS = 3.0
@@ -36,12 +36,15 @@ class Session:
         self._acting: BinaryIO | None = None
         self._views: dict[EpisodeId | None, tuple[tuple[int, int], Actor, Episode | None]] = {}
 
-    def look_for_policy(self) -> None:
-        """With one cached: briefly, and only between episodes or when the store's address has changed."""
-        known = self.cache.published()
+    def look_for_policy(self, *, wanted: bool) -> None:
+        """With one cached this is brief, and an episode in progress does not wait for a server at all."""
+        known, store = self.cache.published(), self.link.store
         if known is None:
-            self.link.fetch()
-        elif known.url != self.link.store.url or not self.journal.open_episodes():
+            if wanted:
+                self.link.fetch()
+        elif known.url != store.url or (
+            wanted and (isinstance(store, FolderStore) or not self.journal.open_episodes())
+        ):
             with contextlib.suppress(StoreError):  # The next sync reports it.
                 self.link.fetch(OPENING_PATIENCE_SECONDS)
 

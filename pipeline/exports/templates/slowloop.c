@@ -269,7 +269,7 @@ slowloop_status slowloop_act(const slowloop_policy *policy, slowloop_episode *ep
     step->explore = explore != 0;
     step->train = status == SLOWLOOP_OK;
     step->fell_back = status != SLOWLOOP_OK;
-    for (int i = 0; i < SLOWLOOP_MASK_SIZE; i++) step->mask[i] = !mask || mask[i];
+    for (int i = 0; i < SLOWLOOP_MASK_SIZE; i++) step->mask[i] = !mask || mask[i] || status != SLOWLOOP_OK;
     for (int i = 0; i < SLOWLOOP_OBS_SIZE; i++) {
         const double value = step->obs[i] = stored(&OBS[i], obs[i]);
         if (guarded && (value < numbers->observation_low[i] || value > numbers->observation_high[i])) step->fell_back = 1;

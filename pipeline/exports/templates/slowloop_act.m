@@ -20,6 +20,7 @@ function [action, episode, step] = slowloop_act(policy, episode, obs, explore, m
   elseif guarded
     chosen = policy.fallback_action;
     logp = NaN;
+    mask = true(policy.mask_size, 1);  % It does not bind the fallback.
   else
     error('slowloop:observation', 'The observation holds NaN, infinity or an impossible value. Check the sensor.');
   end
