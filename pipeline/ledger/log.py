@@ -18,6 +18,10 @@ SNAPSHOT = f"{keys.LEDGER}/snapshot.json"
 SNAPSHOT_FORMAT = 1
 ENTRIES_PER_SNAPSHOT = 16
 
+# An entry ends with the checksum of the rest of it, since the newest has no successor to vouch for it.
+_SEAL = b',"sha256":"%s"}'
+_SEAL_BYTES = len(_SEAL % sha256(b"").encode())
+
 
 class _Format(msgspec.Struct):
     format: int | None = None
@@ -33,6 +37,37 @@ def entry_key(number: int) -> str:
     return f"{keys.LEDGER}/{number:06d}.json"
 
 
+def encode_entry(entry: Entry) -> bytes:
+    return _sealed(msgspec.json.encode(entry)[:-1])
+
+
+def _sealed(body: bytes) -> bytes:
+    return body + _SEAL % sha256(body).encode()
+
+
+def decode_entry(store: Store, number: int, data: bytes) -> Entry:
+    try:
+        found = msgspec.json.decode(data, type=_Format).format
+        require_known_format(f"{store.url}/{entry_key(number)}", found, LEDGER_FORMAT)
+        entry = msgspec.json.decode(data, type=Entry)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _damaged(store, number, f"is damaged ({error})") from None
+    if _sealed(data[:-_SEAL_BYTES]) != data:
+        raise _damaged(store, number, "does not match its checksum")
+    if entry.number != number:
+        raise _damaged(store, number, f"holds entry {entry.number}")
+    return entry
+
+
+def decode_snapshot(data: bytes) -> State | None:
+    """None if it is damaged, or of another format. The entries say the same, so it can be passed over."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+        snapshot = msgspec.json.decode(data, type=_Snapshot)
+        if snapshot.format == SNAPSHOT_FORMAT and sha256(bytes(snapshot.state)) == snapshot.sha256:
+            return msgspec.json.decode(snapshot.state, type=State)
+    return None
+
+
 class Ledger:
     """`state` is as of the last `refresh` or `commit`, which replace it and never change it.
 
@@ -43,14 +78,17 @@ class Ledger:
         self.store = store
         self.state = State() if until is not None else self._read_snapshot()
         self._snapshot_number = self.state.number
-        self.refresh(until=until)
+        end = self.refresh(until=until).number
+        # A lost entry looks like the ledger's end, and the next commit would fill the hole with another history.
+        if until is None and store.info(entry_key(end + 2)) is not None and self.refresh().number == end:
+            raise _damaged(store, end + 1, "is missing, though later entries are there")
 
     def refresh(self, *, until: int | None = None) -> State:
         state = self.state
         while state.number != until and (data := self.store.read_if_present(entry_key(state.number + 1))) is not None:
-            entry = self._decode(state.number + 1, data)
+            entry = decode_entry(self.store, state.number + 1, data)
             if entry.previous_sha256 != state.last_sha256:
-                raise self._damaged(entry.number, "does not follow from the entry before it")
+                raise _damaged(self.store, entry.number, "does not follow from the entry before it")
             if state is self.state:
                 state = state.copy()
             state.apply(entry, sha256(data))
@@ -58,29 +96,26 @@ class Ledger:
         return state
 
     def read_entry(self, number: int) -> Entry:
-        data = self.store.read_if_present(entry_key(number))
-        if data is None:
-            raise self._damaged(number, "is missing")
-        return self._decode(number, data)
+        return decode_entry(self.store, number, self._read(number))
 
     def commit(self, plan: Callable[[State], AnyChange | None]) -> Entry | None:
         """Append what `plan` makes of the newest state. After a lost race it is asked again, and may give up."""
-        while (change := plan(self.refresh())) is not None:
+        while (change := plan(basis := self.refresh())) is not None:
             entry = Entry(
                 format=LEDGER_FORMAT,
-                number=self.state.number + 1,
+                number=basis.number + 1,
                 transaction=uuid.uuid4().hex,
-                previous_sha256=self.state.last_sha256,
+                previous_sha256=basis.last_sha256,
                 time=time.time(),
                 change=change,
             )
-            data = msgspec.json.encode(entry)
+            data, state = encode_entry(entry), basis.copy()
+            # Before the write: an entry that cannot be read back would stop every later run.
+            state.apply(msgspec.json.decode(data, type=Entry), sha256(data))
             if self._append(entry.number, data):
-                state = self.state.copy()
-                state.apply(self._decode(entry.number, data), sha256(data))
                 self.state = state
                 if state.number - self._snapshot_number >= ENTRIES_PER_SNAPSHOT:
-                    with contextlib.suppress(StoreUnreachableError):  # Only a short cut; the next commit tries again.
+                    with contextlib.suppress(StoreError):  # Only a short cut; the next commit tries again.
                         self.write_snapshot()
                 return entry
         return None
@@ -91,40 +126,24 @@ class Ledger:
         self._snapshot_number = self.state.number
 
     def _append(self, number: int, data: bytes) -> bool:
-        key = entry_key(number)
-        if self.store.info(entry_key(number + 1)) is not None and self.store.info(key) is None:
-            raise self._damaged(number, "is missing, though later entries are there")
         try:
-            if self.store.create(key, data):
+            if self.store.create(entry_key(number), data):
                 return True
         except StoreUnreachableError:
-            if self.store.info(key) is None:
+            if self.store.info(entry_key(number)) is None:
                 raise
-        return self.store.read(key) == data  # A write can succeed and report failure.
+        return self._read(number) == data  # A write can succeed and report failure.
+
+    def _read(self, number: int) -> bytes:
+        data = self.store.read_if_present(entry_key(number))
+        if data is None:
+            raise _damaged(self.store, number, "is missing")
+        return data
 
     def _read_snapshot(self) -> State:
-        """A snapshot that is damaged, or of another format, is passed over: the entries say the same."""
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
-            snapshot = msgspec.json.decode(self.store.read(SNAPSHOT), type=_Snapshot)
-            if snapshot.format == SNAPSHOT_FORMAT and sha256(bytes(snapshot.state)) == snapshot.sha256:
-                state = msgspec.json.decode(snapshot.state, type=State)
-                last = self.store.read_if_present(entry_key(state.number))
-                if last is not None and sha256(last) == state.last_sha256:
-                    return state
-        return State()
+        state = decode_snapshot(self.store.read_if_present(SNAPSHOT) or b"")
+        return state if state is not None and sha256(self._read(state.number)) == state.last_sha256 else State()
 
-    def _decode(self, number: int, data: bytes) -> Entry:
-        try:
-            found = msgspec.json.decode(data, type=_Format).format
-            require_known_format(f"{self.store.url}/{entry_key(number)}", found, LEDGER_FORMAT)
-            entry = msgspec.json.decode(data, type=Entry)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise self._damaged(number, f"is damaged ({error})") from None
-        if entry.number != number:
-            raise self._damaged(number, f"holds entry {entry.number}")
-        return entry
 
-    def _damaged(self, number: int, fault: str) -> StoreError:
-        return StoreError(
-            f"{self.store.url}/{entry_key(number)} {fault}. Restore it from a backup, then run `slowloop verify`."
-        )
+def _damaged(store: Store, number: int, fault: str) -> StoreError:
+    return StoreError(f"{store.url}/{entry_key(number)} {fault}. Restore it from a backup, then run `slowloop verify`.")
