@@ -1,27 +1,19 @@
 """From the bytes of experiment.yaml to checked settings, and back."""
 
 import copy
+import re
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
 from slowloop.contract.settings.experiment import Experiment
+from slowloop.contract.settings.yaml_text import dump_yaml, parse_yaml
 from slowloop.contract.store import Store
 
-
-def parse_yaml(data: bytes | str, where: str) -> Any:
-    try:
-        return yaml.safe_load(data)
-    except yaml.YAMLError as error:
-        raise UsageError(f"{where} is not valid YAML: {error}") from None
-
-
-def dump_yaml(settings: dict[str, Any]) -> bytes:
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120).encode()
+__all__ = ["dump_yaml", "load_experiment", "parse_yaml", "validate_settings", "with_overrides"]
 
 
 def with_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
@@ -29,17 +21,21 @@ def with_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[s
     result = copy.deepcopy(settings)
     for override in overrides:
         key, equals, value = override.partition("=")
-        if not equals:
+        *parents, last = parts = key.strip().split(".")
+        if not equals or not all(parts):
             raise UsageError(f"--set {override}: write it as key=value, such as ppo.gamma=0.9.")
-        *parents, last = key.strip().split(".")
         section = result
         for parent in parents:
-            if section.get(parent) is None:
-                section[parent] = {}
-            section = section[parent]
-            if not isinstance(section, dict):
+            place = _place_in(section, parent, override)
+            if not isinstance(section, list) and section.get(place) is None:
+                section[place] = {}
+            section = section[place]
+            if not isinstance(section, dict | list):
                 raise UsageError(f"--set {override}: {parent} is a single setting, with no keys under it.")
-        section[last] = parse_yaml(value, f"--set {key}")
+        # A shell has taken the quotes off a pattern such as *.csv.
+        section[_place_in(section, last, override)] = (
+            value if value.startswith("*") else parse_yaml(value, f"--set {key}")
+        )
     return result
 
 
@@ -60,6 +56,14 @@ def load_experiment(store: Store) -> Experiment:
     return validate_settings(parse_yaml(data, where), where)
 
 
+def _place_in(section: Any, key: str, override: str) -> Any:
+    if not isinstance(section, list):
+        return key
+    if not key.isdecimal() or int(key) >= len(section):
+        raise UsageError(f"--set {override}: {key} must number one of the list's {len(section)} entries, from 0.")
+    return int(key)
+
+
 def _explain(fault: Any) -> str:
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, UsageError):  # Names its own place.
@@ -67,5 +71,7 @@ def _explain(fault: Any) -> str:
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "missing":
         return f"{place} is missing. Add it."
+    if isinstance(fault["input"], str) and re.fullmatch(r"[-+]?[0-9]+,[0-9]+", fault["input"]):
+        return f"{place}: {fault['input']} is not a number. Use a decimal point, and no commas."
     text = str(cause) if cause else f"{fault['msg']}, not {fault['input']!r:.60}"
     return (f"{place}: {text}" if place else text) + ("" if text.endswith((".", "?")) else ".")

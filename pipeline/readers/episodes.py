@@ -31,6 +31,7 @@ class _Assembly:
         self.steps = replace(rows.steps, **small)  # type: ignore[arg-type]
         self.stream = self.steps.source if rows.env_index is None else groups(self.steps.source, rows.env_index)
         self.keep = np.ones(len(self.steps), bool)
+        self.earlier_rewards: Steps | None = None
         self.warnings: list[Problem] = []
 
     def run(self) -> tuple[Steps, list[Problem]]:
@@ -127,8 +128,6 @@ class _Assembly:
             self.earlier_rewards = added
         self.index = Index(steps)
 
-    earlier_rewards: Steps | None = None
-
     def _fold_closing_rows(self) -> None:
         steps = self.steps
         closing = np.flatnonzero((steps.kind == Kind.CLOSING) & self.keep)
@@ -176,7 +175,8 @@ class _Assembly:
             steps.step - (steps.kind == Kind.CLOSING) > last[episode],
             steps.line,
             lambda i: f"Step {steps.step[i]} comes after its episode's end, at step {last[episode[i]]}.",
-            f"Give each episode its own number. For a vector environment's filler rows, set `autoreset: next_step` {IN_MAPPING}.",
+            "Give each episode its own number. "
+            f"For a vector environment's filler rows, set `autoreset: next_step` {IN_MAPPING}.",
             self.spelled.get("episode", self.spelled.get("step")),
         )
 

@@ -16,6 +16,9 @@ from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refu
 from slowloop.pipeline.readers.roles import Vocabulary
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
+
+Block = tuple[int, dict[str, pa.Array]]  # Consecutive rows: how many, and their columns.
 
 
 def from_values(values: Sequence[Any]) -> pa.Array:
@@ -28,7 +31,9 @@ def from_values(values: Sequence[Any]) -> pa.Array:
 
 def from_array(array: Array) -> pa.Array:
     """An array with its rows first. The data is shared where its layout allows."""
-    if array.dtype.kind in "SUO":
+    if array.dtype.kind == "S" and array.size and bytes(array.flat[0]).startswith(IMAGE_MAGIC):
+        flat = pa.array(array.ravel().tolist(), pa.binary())
+    elif array.dtype.kind in "SU":
         flat = from_values(
             [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.ravel().tolist()]
         )
@@ -41,15 +46,23 @@ def from_array(array: Array) -> pa.Array:
     return flat
 
 
-def join_blocks(blocks: Sequence[tuple[int, dict[str, pa.Array]]]) -> dict[str, pa.ChunkedArray]:
-    """Blocks of rows, each with its length, that may differ in their columns and types."""
+def block_of_rows(rows: Sequence[dict[str, Any]]) -> Block:
+    names = dict.fromkeys(name for row in rows for name in row)
+    limits.check_table_size(len(rows), len(names))
+    return len(rows), {name: from_values([row.get(name) for row in rows]) for name in names}
+
+
+def join_blocks(blocks: Sequence[Block]) -> dict[str, pa.ChunkedArray]:
+    """The blocks may differ in their columns and types."""
     names = dict.fromkeys(name for _, block in blocks for name in block)
     limits.check_table_size(sum(count for count, _ in blocks), len(names))
-    return {name: _join([block.get(name, pa.nulls(count)) for count, block in blocks]) for name in names}
+    return {
+        name: _join([block[name] if name in block else pa.nulls(count) for count, block in blocks]) for name in names
+    }
 
 
 def spread_objects(table: RawTable, request: Request) -> None:
-    """Give each key of an object its own column, `obs.key`, where the object has a role or the mapping reaches into it."""
+    """Give each key of an object its own column, `obs.key`, where the object has a role or the mapping names a key."""
     vocabulary = Vocabulary(request)
     mapped = [
         name

@@ -1,10 +1,12 @@
 """The way in: bytes to `Steps`, or one of two errors."""
 
+import bisect
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from slowloop.contract.errors import StoreError
@@ -14,7 +16,7 @@ from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Pr
 from slowloop.pipeline.readers.episodes import assemble
 from slowloop.pipeline.readers.formats import read_table
 from slowloop.pipeline.readers.names import is_from_collector
-from slowloop.pipeline.readers.raw import Request, Sibling, shown
+from slowloop.pipeline.readers.raw import RawTable, Request, Sibling
 from slowloop.pipeline.readers.rows import read_rows
 from slowloop.pipeline.steps import Steps
 
@@ -37,19 +39,38 @@ def parse_file(
     `key` is the path below inbox/, and `sibling` reads another file by such a path. `settled` says that nothing
     is still writing the file.
     """
-    mapping = (None if is_from_collector(key) else mapping_for(experiment.files, key)) or FileMapping()
-    request = Request(key, mapping, {"obs": experiment.observation, "action": experiment.action}, settled, sibling)
+    request = request_for(key, experiment, settled=settled, sibling=sibling)
     with refusing(key):
-        table = read_table(data, request)
-        warnings, waiting, unterminated_line = table.warnings, table.waiting, table.unterminated_line
-        if waiting and mapping.end_of_file != "continues":
-            raise FileIncompleteError(waiting)
-        if not len(table):
-            return ParsedFile(Steps.build(0, experiment.observation, experiment.action), warnings, waiting)
+        return parse_table(read_table(data, request), request, experiment)
+
+
+def request_for(key: str, experiment: Experiment, *, settled: bool = True, sibling: Sibling | None = None) -> Request:
+    mapping = (None if is_from_collector(key) else mapping_for(experiment.files, key)) or FileMapping()
+    return Request(key, mapping, {"obs": experiment.observation, "action": experiment.action}, settled, sibling)
+
+
+def parse_table(table: RawTable, request: Request, experiment: Experiment) -> ParsedFile:
+    """Empties the table, so that its memory is free before the rows are copied into their final order."""
+    if table.waiting and request.mapping.end_of_file != "continues":
+        raise FileIncompleteError(table.waiting)
+    if not len(table):
+        return ParsedFile(Steps.build(0, experiment.observation, experiment.action), table.warnings, table.waiting)
+    try:
         rows = read_rows(table, request, experiment)
-        del table  # Its memory is free before the rows are copied into their final order.
-        steps, more_warnings = assemble(rows, mapping)
-    return ParsedFile(steps, warnings + more_warnings, waiting, unterminated_line)
+        table.columns.clear()
+        steps, warnings = assemble(rows, request.mapping)
+    except FileRefusedError as error:
+        raise FileRefusedError(error.file, [_placed(problem, table) for problem in error.problems]) from None
+    warnings = [_placed(problem, table) for problem in table.warnings + warnings]
+    return ParsedFile(steps, warnings, table.waiting, table.unterminated_line)
+
+
+def _placed(problem: Problem, table: RawTable) -> Problem:
+    """Where each episode is a group of arrays, a row's number alone would be hard to find."""
+    if problem.row is None or not table.places:
+        return problem
+    first, name = table.places[bisect.bisect_right(table.places, problem.row, key=lambda place: place[0]) - 1]
+    return msgspec.structs.replace(problem, cause=f"In {name}, at index {problem.row - first}: {problem.cause}")
 
 
 @contextmanager
@@ -64,6 +85,6 @@ def refusing(key: str) -> Iterator[None]:
         raise
     except Exception as error:
         logger.debug("Could not read %s", key, exc_info=True)
-        detail = str(error).strip().partition("\n")[0][:200]
-        cause = f"The file is damaged, or laid out in a way that slowloop cannot read ({type(error).__name__}: {detail if detail.isprintable() else shown(detail)})."
+        detail = "".join(filter(str.isprintable, f"{type(error).__name__}: {error}".partition("\n")[0][:200]))
+        cause = f"The file is damaged, or laid out in a way that slowloop cannot read ({detail})."
         raise FileRefusedError(key, [Problem(cause, "Write it again, or convert it to Parquet or CSV.")]) from error

@@ -36,6 +36,7 @@ class RawTable:
     untyped: bool = False  # Its cells are text, whether or not they hold numbers.
     decimal: str | None = None  # The decimal mark, where the file or its mapping shows it.
     declared_spaces: dict[str, Any] = field(default_factory=dict)  # Specs of "observation" and "action".
+    places: list[tuple[int, str]] = field(default_factory=list)  # The first row and the name of each episode's group.
     warnings: list[Problem] = field(default_factory=list)
     waiting: str | None = None
     unterminated_line: int | None = None

@@ -45,7 +45,7 @@ def seconds(column: Column, date_order: str | None) -> Array:
         try:
             values[code] = _parse(word, day_first)
         except (ValueError, ArithmeticError):
-            remedy = f"Write a number, or a date such as 2025-03-31T14:05:00Z. Or set `columns: {{time: null}}` {IN_MAPPING}."
+            remedy = f"Write a number or an ISO 8601 date, or set `columns: {{time: null}}` {IN_MAPPING}."
             column.refuse(codes == code, "is not a time", remedy)
     return values[codes]
 

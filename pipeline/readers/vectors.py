@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slowloop.contract.spaces import Array, Box, Leaf
-from slowloop.pipeline.readers import cells
+from slowloop.pipeline.readers import cells, images
 from slowloop.pipeline.readers.cells import Column
 from slowloop.pipeline.readers.raw import RawTable, listed, refusal, refuse_rows
 
@@ -62,6 +62,8 @@ def first_shape(table: RawTable, name: str) -> tuple[int, ...]:
     if cells.is_text(data.type):
         lists = _split(data, table.decimal)
         return () if lists is None else (max(len(lists[0]), 1),)
+    if images.is_binary(data.type):
+        return images.shape_of(data[0].as_py())
     while cells.is_list(data.type) and len(data):
         data = cells.unwrapped(data.slice(0, 1).flatten())
         shape.append(len(data))
@@ -82,6 +84,8 @@ def _elements(column: Column, shape: tuple[int, ...], what: str) -> tuple[Array 
     data, size, lines, rows = column.data, math.prod(shape), column.lines, None
     if cells.is_text(data.type) and (lists := _split(data, column.decimal, size)) is not None:
         data = lists
+    if images.is_binary(data.type):
+        data = images.pixels(column, size)
     present = ~cells.nulls(data)
     if cells.is_list(data.type):
         present &= pc.list_value_length(data).fill_null(0).to_numpy() > 0

@@ -7,6 +7,8 @@ block that it cannot read goes back to Python, which either reads it or places t
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,18 +18,17 @@ from pyarrow import json as arrow_json
 from slowloop.contract.spaces import Array, Box, Dict, Space
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.readers import cells, limits
-from slowloop.pipeline.readers.formats import records
+from slowloop.pipeline.readers.formats import records, rllib
 from slowloop.pipeline.readers.formats.text import as_utf8, line_starts
-from slowloop.pipeline.readers.objects import join_blocks, nesting
+from slowloop.pipeline.readers.names import is_from_collector
+from slowloop.pipeline.readers.objects import Block, block_of_rows, join_blocks, nesting
 from slowloop.pipeline.readers.raw import RawTable, Request, refusal, shown
 from slowloop.pipeline.readers.roles import Vocabulary
 
-_FIRST_BLOCK_BYTES = 2**13
-_BLOCK_BYTES = 2**22
+_SMALL_BLOCK_BYTES = 2**13
+_LARGE_BLOCK_BYTES = 2**22
 _SKIPPED = ("#", "//", "```")
 _LOOSE_PARTS = re.compile(r'("(?:[^"\\\n]+|\\.)*+"?)|//[^\n]*|^```\w*|,(?=\s*+[\]}])', re.MULTILINE)
-
-Block = tuple[int, dict[str, pa.Array]]
 
 
 class _RepeatedKeyError(Exception):
@@ -36,9 +37,9 @@ class _RepeatedKeyError(Exception):
 
 def read(data: bytes, request: Request) -> RawTable:
     data = as_utf8(data, request.mapping.encoding)
-    starts = line_starts(data)
-    table = _read_document(data, request) if _is_one_document(data, request) else _read_lines(data, starts, request)
+    table = _read_document(data, request) if _is_one_document(data, request) else _read_lines(data, request)
     table.from_text = True
+    rllib.adapt(table)
     return table
 
 
@@ -63,54 +64,50 @@ def _read_document(data: bytes, request: Request) -> RawTable:
         ):
             raise FileIncompleteError("its JSON stops before the closing bracket") from None
         raise _not_json(error, error.lineno) from None
-    return records.table_from_document(document, request)
+    return records.table_from_document(document, Vocabulary(request))
 
 
-def _read_lines(data: bytes, starts: Array, request: Request) -> RawTable:
-    last, waiting = len(starts) - 1, None
+def _read_lines(data: bytes, request: Request) -> RawTable:
+    starts, waiting, vocabulary = line_starts(data), None, Vocabulary(request)
     if not data.endswith(b"\n") and _is_cut_short(data[starts[-2] :].decode()):
-        last, waiting = last - 1, f"line {last} is cut short"
-        if not request.settled or not last:
+        starts, waiting = starts[:-1], f"line {len(starts) - 1} is cut short"
+        if not request.settled or len(starts) == 1:
             raise FileIncompleteError(waiting)
+    head = [] if is_from_collector(request.key) else [record for _, record in islice(_records(data, starts, 1), 2)]
+    if any(records.is_batch(record, vocabulary) for record in head):
+        table = records.table_from_batches(_records(data, starts, 1), vocabulary, "on line")
+    elif len(head) == 1 and records.is_document(head[0], vocabulary):
+        table = records.table_from_document(head[0], vocabulary)
+    else:
+        table = _read_steps(data, starts, vocabulary, request.spaces.get("obs"))
+    table.waiting = waiting
+    return table
+
+
+def _read_steps(data: bytes, starts: Array, vocabulary: Vocabulary, observation: Space | None) -> RawTable:
     blocks: list[Block] = []
     lines: list[Array] = [np.zeros(0, np.int64)]
-    schema, first, vocabulary = None, 0, Vocabulary(request)
-    while first < last:
-        size = _BLOCK_BYTES if schema else _FIRST_BLOCK_BYTES
-        end = min(max(int(np.searchsorted(starts, starts[first] + size)), first + 1), last)
-        block, numbers = (
-            _read_fast(data, starts[first : end + 1], schema) if schema else None,
-            np.arange(first, end) + 1,
-        )
-        if block is None:
-            parsed = _parse_lines(data[starts[first] : starts[end]].decode(), first + 1)
-            if (
-                not blocks
-                and len(parsed) == 1
-                and not data[starts[end] :].strip()
-                and not records.is_row(parsed[0][1], vocabulary)
-            ):
-                return records.table_from_document(parsed[0][1], request)
-            new_blocks, numbers = records.blocks_from_lines(parsed)
-            new_blocks = [
-                (
-                    count,
-                    {
-                        name: _narrowed(column, request.spaces.get(_space_role(vocabulary, name)))
-                        for name, column in columns.items()
-                    },
-                )
-                for count, columns in new_blocks
-            ]
-            schema = (
-                _widened(schema, new_blocks[0][1]) if len(numbers) == len(parsed) and len(new_blocks) == 1 else None
-            )
-            blocks += new_blocks
+    schema, first, size = None, 0, _SMALL_BLOCK_BYTES
+    while first < len(starts) - 1:
+        end = min(max(int(np.searchsorted(starts, starts[first] + size)), first + 1), len(starts) - 1)
+        own = starts[first : end + 1]
+        if schema and (block := _read_fast(data, own, schema)):
+            lines.append(np.arange(first + 1, end + 1))
+            size = min(8 * size, _LARGE_BLOCK_BYTES)
+        elif size > _SMALL_BLOCK_BYTES:  # Close in on the line that Arrow cannot read.
+            size = max(min(size, int(own[-1] - own[0])) // 8, _SMALL_BLOCK_BYTES)
+            continue
         else:
-            blocks.append(block)
-        lines.append(numbers)
+            parsed = list(_records(data, own, first + 1))
+            block = block_of_rows([record for _, record in parsed])
+            for name, column in block[1].items():
+                if vocabulary.role_of(name) in ("obs", "next_obs"):
+                    block[1][name] = _narrowed(column, observation)
+            lines.append(np.array([line for line, _ in parsed], np.int64))
+            schema = _widened(schema, block[1])
+        blocks.append(block)
         first = end
-    return records.finish(RawTable(join_blocks(blocks), np.concatenate(lines), waiting=waiting))
+    return RawTable(join_blocks(blocks), np.concatenate(lines))
 
 
 def _read_fast(data: bytes, starts: Array, schema: pa.Schema) -> Block | None:
@@ -130,10 +127,9 @@ def _read_fast(data: bytes, starts: Array, schema: pa.Schema) -> Block | None:
     return len(table), {name: table[name].combine_chunks() for name in table.column_names}
 
 
-def _parse_lines(text: str, first_line: int) -> list[tuple[int, dict[str, Any]]]:
-    parsed = []
-    for line, content in enumerate(text.split("\n"), first_line):
-        content = content.strip().removesuffix(",")
+def _records(data: bytes, starts: Array, first_line: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    for index in range(len(starts) - 1):
+        line, content = first_line + index, data[starts[index] : starts[index + 1]].decode().strip().removesuffix(",")
         if not content or content.startswith(_SKIPPED):
             continue
         try:
@@ -144,8 +140,7 @@ def _parse_lines(text: str, first_line: int) -> list[tuple[int, dict[str, Any]]]
             raise refusal(
                 f"{shown(record)} is not a JSON object.", "Write each step as one {...} on its own line.", line
             )
-        parsed.append((line, record))
-    return parsed
+        yield line, record
 
 
 def _loads(text: str, line: int | None) -> Any:
@@ -188,10 +183,6 @@ def _widened(schema: pa.Schema | None, columns: dict[str, pa.Array]) -> pa.Schem
         return pa.unify_schemas([schema, seen], promote_options="permissive") if schema else seen
     except pa.ArrowException:
         return seen
-
-
-def _space_role(vocabulary: Vocabulary, name: str) -> str:
-    return "obs" if vocabulary.role_of(name) in ("obs", "next_obs") else ""
 
 
 def _narrowed(column: pa.Array, space: Space | None) -> pa.Array:

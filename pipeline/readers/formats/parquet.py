@@ -6,7 +6,9 @@ import pyarrow.parquet as pq
 
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers.formats import minari, records, rllib
 from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refusal
+from slowloop.pipeline.readers.roles import Vocabulary
 
 _PARQUET, _ARROW, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _VALUES_AT_ONCE = 2**20  # While it decodes a list, Arrow holds several bytes for each element.
@@ -18,7 +20,13 @@ def read(data: bytes, request: Request) -> RawTable:
         limits.check_nesting(_depth(field.type))
     table.validate(full=True)
     table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
-    return RawTable(named_columns(table.column_names, table.columns), np.arange(1, len(table) + 1))
+    if "type" in table.column_names and table["type"][:1].to_pylist() in (["SampleBatch"], ["MultiAgentBatch"]):
+        raw = records.table_from_batches(enumerate(table.to_pylist(), 1), Vocabulary(request), "in row")
+    else:
+        raw = RawTable(named_columns(table.column_names, table.columns), np.arange(1, len(table) + 1))
+        minari.close_episode_file(raw, request)
+    rllib.adapt(raw)
+    return raw
 
 
 def _read_parquet(data: bytes) -> pa.Table:

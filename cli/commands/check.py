@@ -1,0 +1,86 @@
+"""Read a file or a dataset as ingest would, and change nothing.
+
+With --store, the store's spaces, mappings and policies apply. Without it, the spaces are inferred.
+The exit status is 1 if a file would be refused or is incomplete. Warnings leave it at 0.
+"""
+
+import argparse
+import functools
+import json
+import os
+from typing import TYPE_CHECKING
+
+from slowloop.cli.arguments import add_json
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.readers.checking import Summary
+
+_MESSAGES_SHOWN = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a trajectory file, or a folder of them")
+    parser.add_argument("--store", metavar="STORE", help="check against this experiment")
+    add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    summary = _check(args.path, args.store)
+    print(json.dumps(_as_json(summary)) if args.json else _as_text(summary))
+    return 1 if summary.problems else 0
+
+
+def _check(path: str, store: str | None) -> "Summary":
+    from slowloop.pipeline.readers.checking import check_files
+
+    if store is None:
+        return check_files(path)
+    from slowloop.contract import keys
+    from slowloop.pipeline.screening import screen
+    from slowloop.pipeline.workspace import Workspace
+
+    workspace = Workspace.open(store)
+    url = workspace.store.url if "://" in workspace.store.url else os.path.realpath(workspace.store.url)
+    screen_file = functools.partial(screen, workspace.store, workspace.experiment, workspace.state)
+    return check_files(path, workspace.experiment, screen_file, inbox=f"{url}/{keys.INBOX}")
+
+
+def _as_json(summary: "Summary") -> dict[str, object]:
+    return {
+        "steps": summary.steps,
+        "episodes": len(summary.episodes),
+        "terminated": len(summary.terminated),
+        "truncated": len(summary.truncated),
+        "reward_sum": summary.reward_sum,
+        "first_observation": summary.first_observation,
+        "problems": summary.problems,
+        "warnings": summary.warnings,
+        "files": summary.files,
+        "demonstrations": summary.demonstrations,
+        **({"spaces": summary.spaces} if summary.spaces else {}),
+    }
+
+
+def _as_text(summary: "Summary") -> str:
+    episodes, terminated, truncated = map(len, (summary.episodes, summary.terminated, summary.truncated))
+    endings = f"{terminated:,} terminated, {truncated:,} truncated, {episodes - terminated - truncated:,} unfinished"
+    unversioned = f" ({summary.demonstrations:,} with no policy_version, so for `pretrain` only)"
+    facts = {
+        "Files": f"{summary.files:,}",
+        "Steps": f"{summary.steps:,}" + (unversioned if summary.demonstrations else ""),
+        "Episodes": f"{episodes:,} ({endings})",
+        "Reward sum": f"{summary.reward_sum:,.6g}",
+        "First observation": _short(summary.first_observation),
+        **{f"Inferred {what}": _short(spec) for what, spec in summary.spaces.items()},
+    }
+    lines = [f"{label:<22}{value}" for label, value in facts.items()] if summary.steps or not summary.problems else []
+    for kind, messages in (("Warning", summary.warnings), ("Problem", summary.problems)):
+        lines += [f"{kind}: {message}" for message in messages[:_MESSAGES_SHOWN]]
+        if len(messages) > _MESSAGES_SHOWN:
+            lines.append(f"{len(messages) - _MESSAGES_SHOWN:,} more are listed by --json.")
+    return "\n".join(lines if summary.problems else [*lines, "No problems found."])
+
+
+def _short(value: object) -> str:
+    text = json.dumps(value).replace('"', "")
+    return text if len(text) <= 140 else f"{text[:137]}..."

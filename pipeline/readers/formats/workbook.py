@@ -1,0 +1,88 @@
+"""Excel's .xlsx."""
+
+import datetime
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+from typing import Any
+
+import openpyxl
+
+from slowloop.pipeline.problems import Problem
+from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers.formats import grid
+from slowloop.pipeline.readers.formats.compression import open_zip
+from slowloop.pipeline.readers.formats.grid import Header, Row
+from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal
+from slowloop.pipeline.readers.roles import Vocabulary
+
+_EXCEL_ROWS = 2**20
+_OLD_OR_ENCRYPTED = b"\xd0\xcf\x11\xe0"
+_FORMULA_WITHOUT_VALUE = re.compile(
+    rb'<c r="([A-Z]+([0-9]+))"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>|/>)(?:<v ?/>|<v></v>)?</c>'
+)
+
+
+def read(data: bytes, request: Request) -> RawTable:
+    if data.startswith(_OLD_OR_ENCRYPTED):
+        raise refusal(
+            "The workbook has a password, or is in the old .xls format.", "Save it as .xlsx with no password."
+        )
+    with open_zip(data, "an Excel workbook") as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About styles and extensions, which hold no data.
+        limits.check_file_size(sum(member.file_size for member in archive.infolist()), "The decompressed file")
+        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
+        sheet, header = _choose_sheet(book, request)
+        table = grid.table_from_rows(
+            header, dropwhile(lambda row: row[0] <= header.last_line, _rows(sheet, len(header.names)))
+        )
+        if found := _FORMULA_WITHOUT_VALUE.search(archive.read(sheet._worksheet_path)):
+            cause = f"The formula in {found[1].decode()} has never been calculated, so it reads as blank."
+            table.warnings.append(Problem(cause, "Open the workbook in a spreadsheet, and save it.", int(found[2])))
+    return table
+
+
+def _choose_sheet(book: Any, request: Request) -> tuple[Any, Header]:
+    wanted, vocabulary = request.mapping.sheet, Vocabulary(request)
+    sheets = [sheet for sheet in book.worksheets if wanted is None or sheet.title.casefold() == wanted.casefold()]
+    if not sheets:
+        raise refusal(
+            f"The workbook has no sheet {wanted!r}. It has: {listed(book.sheetnames)}.", f"Mend `sheet` {IN_MAPPING}."
+        )
+    found = [
+        (sheet, header)
+        for sheet in sheets
+        if (header := grid.find_header(list(islice(_rows(sheet, 0), grid.HEAD_ROWS)), vocabulary))
+    ]
+    if not found:
+        raise refusal(
+            "No sheet has a header.", "Put the columns' names, such as obs_0, action, reward, above the rows."
+        )
+    logs = [
+        sheet.title for sheet, header in found if {"action", "reward"} <= set(map(vocabulary.role_of, header.names))
+    ]
+    if len(logs) > 1:
+        raise refusal(
+            f"Several sheets hold steps: {listed(logs)}.",
+            f"Save each as a file of its own, or set `sheet` {IN_MAPPING}.",
+        )
+    return max(found, key=lambda pair: pair[1].score)
+
+
+def _rows(sheet: Any, width: int) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some writers state a wrong size.
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if line > _EXCEL_ROWS:
+            raise refusal(f"The sheet is past Excel's limit of {_EXCEL_ROWS:,} rows.", "Save it as CSV.")
+        if values:
+            yield line, [*map(_text, values), *[""] * (width - len(values))]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime.datetime | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return repr(value.total_seconds())
+    return "" if value is None else str(value)
