@@ -1,10 +1,12 @@
 """Making what collectors read agree with the ledger. Every run does this, so a crash half-way mends itself."""
 
 import json
+from typing import Any
 
 from slowloop.contract import keys
-from slowloop.contract.bundle import Bundle, BundleRef, Pointer
-from slowloop.contract.errors import StoreError
+from slowloop.contract.bundle import POINTER_FORMAT, Bundle, BundleRef, Pointer, sha256
+from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, require_known_format
+from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.workspace import Workspace
 
@@ -17,7 +19,7 @@ def publish(workspace: Workspace) -> int:
     """Returns the current version."""
     store = workspace.store
     while True:
-        found = _read_current(workspace)
+        found = read_current(store)
         state = workspace.ledger.refresh()  # After that read, so that the ledger is at least as new.
         wanted = current_pointer(state)
         if found is not None and found.experiment_id == wanted.experiment_id and found.ledger > state.number:
@@ -25,14 +27,19 @@ def publish(workspace: Workspace) -> int:
                 f"{store.url}/{keys.CURRENT} comes from ledger entry {found.ledger}, and the ledger ends at "
                 f"{state.number}. Restore the missing entries from a backup, then run `slowloop verify`."
             )
-        exported = _export(workspace, wanted.policy)
-        if found == wanted and not exported:
+        exported = not workspace.experiment.exports or exports_are_current(workspace, wanted.policy)
+        if found == wanted and exported:
             return wanted.policy.version
-        done = found.latest_version if found and found.experiment_id == wanted.experiment_id else -1
-        for version in range(done + 1, len(state.versions)):
-            store.write(keys.version_pointer(version), version_pointer(state, version).to_bytes())
-        if found != wanted:
-            store.write(keys.CURRENT, wanted.to_bytes())
+        try:
+            if not exported:  # First, so that whoever sees the new pointer finds the files.
+                write_exports(workspace, wanted.policy)
+        except StoreUnreachableError:
+            raise
+        except SlowloopError:  # An export that cannot be made must not keep a rollback from the collectors.
+            _write_pointers(store, workspace.ledger.refresh(), found)
+            raise
+        if found != wanted and workspace.ledger.refresh().standing_number == state.standing_number:
+            _write_pointers(store, state, found)
         # A slower run may have just overwritten a newer pointer, so go round and look again.
 
 
@@ -67,26 +74,57 @@ def export_files_of(workspace: Workspace, bundle: BundleRef) -> dict[str, bytes]
     }
 
 
-def _read_current(workspace: Workspace) -> Pointer | None:
-    data = workspace.store.read_if_present(keys.CURRENT)
+def read_current(store: Store) -> Pointer | None:
+    """None if it is missing or damaged, and so must be written anew. One from a newer slowloop is refused."""
+    data, where = store.read_if_present(keys.CURRENT) or b"", f"{store.url}/{keys.CURRENT}"
+    if isinstance(found := _parse(data).get("format"), int):
+        require_known_format(where, found, POINTER_FORMAT)
     try:
-        return None if data is None else Pointer.from_bytes(data, keys.CURRENT)
+        pointer = Pointer.from_bytes(data, where)
     except StoreError:
-        return None  # Damaged, so it is written anew.
+        return None
+    return pointer if isinstance(pointer.ledger, int) and isinstance(pointer.latest_version, int) else None
 
 
-def _export(workspace: Workspace, bundle: BundleRef) -> bool:
-    """Beside the bundle, and at a path that stays the same. Returns whether anything was written."""
-    if not workspace.experiment.exports:
-        return False
-    record = {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": workspace.experiment.exports}
-    marker = json.dumps(record).encode()
-    if workspace.store.read_if_present(EXPORTED) == marker:
-        return False
-    files = export_files_of(workspace, bundle)
-    workspace.store.delete(EXPORTED)  # It is there only while the files beside it are all of one version.
+def exports_are_current(workspace: Workspace, bundle: BundleRef) -> bool:
+    """The files are read too, since a slower run may have overwritten one with an older version's."""
+    store, record = workspace.store, _parse(workspace.store.read_if_present(EXPORTED) or b"")
+    checksums = record.pop("sha256", None)
+    return (
+        record == _export_record(workspace, bundle)
+        and isinstance(checksums, dict)
+        and all(
+            sha256(store.read_if_present(f"{CURRENT_EXPORTS}/{name}") or b"") == checksum
+            for name, checksum in checksums.items()
+        )
+    )
+
+
+def write_exports(workspace: Workspace, bundle: BundleRef) -> None:
+    """Beside the bundle, and at a path that stays the same."""
+    store, files = workspace.store, export_files_of(workspace, bundle)
+    store.delete(EXPORTED)  # It must not vouch for a mixture of two versions' files.
     for folder in (f"{bundle.folder}/exports", CURRENT_EXPORTS):
         for name, data in files.items():
-            workspace.store.write(f"{folder}/{name}", data)
-    workspace.store.write(EXPORTED, marker)
-    return True
+            store.write(f"{folder}/{name}", data)
+    record = _export_record(workspace, bundle) | {"sha256": {name: sha256(data) for name, data in files.items()}}
+    store.write(EXPORTED, json.dumps(record, indent=2).encode())
+
+
+def _export_record(workspace: Workspace, bundle: BundleRef) -> dict[str, Any]:
+    return {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": list(workspace.experiment.exports)}
+
+
+def _write_pointers(store: Store, state: State, found: Pointer | None) -> None:
+    done = found.latest_version if found and found.experiment_id == state.experiment_id else -1
+    for version in range(max(done + 1, 0), len(state.versions)):
+        store.write(keys.version_pointer(version), version_pointer(state, version).to_bytes())
+    store.write(keys.CURRENT, current_pointer(state).to_bytes())
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        record = json.loads(data)
+    except ValueError:
+        return {}
+    return record if isinstance(record, dict) else {}

@@ -3,12 +3,12 @@
 import os
 
 from slowloop.contract.errors import UsageError
-from slowloop.contract.store.base import ObjectInfo, Store
+from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError
 from slowloop.contract.store.folder import FolderStore
 
 StoreLike = Store | str | os.PathLike[str]
 
-__all__ = ["FolderStore", "ObjectInfo", "Store", "StoreLike", "open_store"]
+__all__ = ["FolderStore", "ObjectInfo", "Store", "StoreLike", "UnusableKeyError", "open_store"]
 
 
 def open_store(location: StoreLike) -> Store:

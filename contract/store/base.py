@@ -3,7 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from slowloop.contract.errors import UsageError
+from slowloop.contract.errors import StoreError, UsageError
+
+
+class UnusableKeyError(StoreError):
+    """Nothing can be written under this key: it is too long, or a folder or a link is in its way."""
 
 
 class ObjectInfo(NamedTuple):
@@ -42,6 +46,20 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str) -> list[ObjectInfo]:
         """Every object under the folder, at any depth, sorted by key. "" is the whole store."""
+
+    def retire(self, listed: ObjectInfo, copy: str) -> bool:
+        """Remove an object whose bytes are kept at `copy`, unless it has changed since it was listed.
+
+        What is written to it at the last instant stays where it is, or ends up at `copy`.
+        """
+        if not self.is_unchanged(listed):
+            return False
+        self.delete(listed.key)
+        return True
+
+    def is_unchanged(self, listed: ObjectInfo) -> bool:
+        latest = self.info(listed.key)
+        return latest is not None and latest.fingerprint == listed.fingerprint
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
         return self.read(key)[start : start + length]

@@ -1,21 +1,34 @@
 """A store in a local or mounted folder."""
 
 import contextlib
+import errno
+import logging
 import os
+import signal
 import stat
+import sys
 from collections.abc import Iterator
 
 from slowloop.contract.errors import StoreError, StoreUnreachableError
-from slowloop.contract.store.base import ObjectInfo, Store, require_inside
+from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 TEMPORARY_PREFIX = ".slowloop-tmp-"
+_NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_NAME_TAKEN = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+
+logger = logging.getLogger("slowloop.store")
 
 
 class FolderStore(Store):
-    """Listings leave out symbolic links, which could lead outside the store."""
+    """A symbolic link in the store's top level is its owner's choice, such as an inbox on another disk.
+
+    Any deeper one could lead outside the store, so it is neither listed, read nor written through.
+    """
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.url = os.path.abspath(os.path.expanduser(root))
+        self._passed_over: set[str] = set()
 
     def read(self, key: str) -> bytes:
         with self._errors(key), open(self._path(key), "rb") as file:
@@ -36,38 +49,76 @@ class FolderStore(Store):
                 os.link(temporary, self._path(key))  # Atomic, and fails if the name is taken.
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                raise StoreError(
+                    f"{self.url} lies on a file system with no hard links (such as FAT, or some shares), so two runs "
+                    "could overwrite each other's ledger entries. Use another disk, or S3."
+                ) from error
         return True
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._errors(key):
             os.unlink(self._path(key))
 
+    def retire(self, listed: ObjectInfo, copy: str) -> bool:
+        """The file itself takes the copy's place, so that no write to it can be lost."""
+        with contextlib.suppress(FileNotFoundError), self._errors(listed.key):
+            path = self._path(listed.key)
+            if _is_being_written(path) or not self.is_unchanged(listed):
+                return False
+            try:
+                os.replace(path, self._path(copy))
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                return super().retire(listed, copy)
+            return True
+        return False
+
     def info(self, key: str) -> ObjectInfo | None:
         with contextlib.suppress(FileNotFoundError), self._errors(key):
-            status = os.lstat(self._path(key))
+            status = os.stat(self._path(key))
             return _describe(key, status) if stat.S_ISREG(status.st_mode) else None
         return None
 
     def list(self, folder: str) -> list[ObjectInfo]:
-        with self._errors(folder):
+        with contextlib.suppress(FileNotFoundError), self._errors(folder):
             return sorted(self._walk(folder.strip("/")))
+        return []
 
     def _walk(self, folder: str) -> Iterator[ObjectInfo]:
-        try:
-            with os.scandir(self._path(folder) if folder else self.url) as found:
-                entries = [*found]
-        except (FileNotFoundError, NotADirectoryError):
-            return
+        with os.scandir(self._path(folder) if folder else self.url) as found:
+            entries = [*found]
         for entry in entries:
             key = f"{folder}/{_printable(entry.name)}".lstrip("/")
-            if entry.is_dir(follow_symlinks=False):
-                yield from self._walk(key)
-            elif entry.is_file(follow_symlinks=False):
-                with contextlib.suppress(FileNotFoundError):  # Another run may have just archived it.
+            try:
+                if entry.is_dir(follow_symlinks=not folder):
+                    yield from self._walk(key)
+                elif entry.is_file(follow_symlinks=not folder):
                     yield _describe(key, entry.stat())
+                elif entry.is_symlink():
+                    self._pass_over(key, "it is a symbolic link. Put the file itself there")
+            except PermissionError:  # One closed folder, such as lost+found, must not hide the others.
+                self._pass_over(key, "permission denied. Give this user access to it")
+            except OSError as error:
+                if error.errno not in _NO_SUCH_FILE:  # Another run may have just archived it.
+                    raise
+
+    def _pass_over(self, key: str, reason: str) -> None:
+        if key not in self._passed_over:
+            self._passed_over.add(key)
+            logger.warning("Passing over %r in %s: %s.", key, self.url, reason)
 
     def _path(self, key: str) -> str:
-        return os.path.join(self.url, *_raw(require_inside(key)).split("/"))
+        top, *deeper = _raw(require_inside(key)).split("/")
+        path = os.path.join(self.url, top)
+        for name in deeper:
+            path = os.path.join(path, name)
+            if os.path.islink(path):
+                raise OSError(errno.ELOOP, f"{path} is a symbolic link, which could lead outside the store")
+        return path
 
     @contextlib.contextmanager
     def _staged(self, key: str, data: bytes) -> Iterator[str]:
@@ -92,8 +143,10 @@ class FolderStore(Store):
         except PermissionError as error:
             raise StoreError(f"{self.url}/{key}: permission denied. Give this user access to it.") from error
         except OSError as error:
-            if not writing and isinstance(error, FileNotFoundError | NotADirectoryError):
+            if not writing and error.errno in _NO_SUCH_FILE:
                 raise FileNotFoundError(f"{self.url}/{key}") from error
+            if error.errno in (*_NAME_TAKEN, errno.ELOOP):
+                raise UnusableKeyError(f"{self.url}/{key} cannot be written: {error.strerror}.") from error
             raise StoreUnreachableError(f"{self.url}/{key}: {error.strerror}. Mend that and try again.") from error
 
 
@@ -116,6 +169,20 @@ def _describe(key: str, status: os.stat_result) -> ObjectInfo:
     return ObjectInfo(
         key, status.st_size, status.st_mtime, f"{status.st_size}-{status.st_ctime_ns}-{status.st_mtime_ns}"
     )
+
+
+def _is_being_written(path: str) -> bool:
+    """Linux refuses a lease on a file that a process of this machine has open for writing. Others cannot tell."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The usual signal for a broken lease would kill us.
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return True
+    return False
 
 
 def _make_folder(folder: str) -> None:

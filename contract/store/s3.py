@@ -1,13 +1,19 @@
 """A store under an S3 prefix. Endpoint and keys come from the usual AWS variables and files."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Any
 
-from slowloop.contract.errors import StoreError, StoreUnreachableError, UsageError
-from slowloop.contract.store.base import ObjectInfo, Store, require_inside
+from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, UsageError
+from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 _TIMEOUTS = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 2}}
+_CONFLICT_PAUSES_SECONDS = (0.1, 0.5, 2.0)
+_UNUSABLE_KEY = (
+    *("KeyTooLongError", "XMinioInvalidObjectName", "XMinioObjectExistsAsDirectory", "XMinioParentIsObject"),
+    *("ExistingObjectIsDirectory", "ExistingObjectIsFile"),  # SeaweedFS
+)
 
 
 class S3Store(Store):
@@ -57,22 +63,50 @@ class S3Store(Store):
             return bytes(sync(self._s3.loop, fetch))
 
     def write(self, key: str, data: bytes) -> None:
-        with self._errors(key):
+        with self._errors(key, writing=True):
             self._s3.call_s3("put_object", Body=data, **self._address(key))
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._errors(key):
-            try:
-                self._s3.call_s3("put_object", Body=data, IfNoneMatch="*", **self._address(key))
-            except OSError as error:
-                if isinstance(error, FileExistsError) or _error_code(error) == "PreconditionFailed":
-                    return False
-                raise
-        return True
+        pauses = iter(_CONFLICT_PAUSES_SECONDS)
+        with self._errors(key, writing=True):
+            while True:
+                try:
+                    self._s3.call_s3("put_object", Body=data, IfNoneMatch="*", **self._address(key))
+                except OSError as error:
+                    if _error_code(error) == "PreconditionFailed":
+                        return False
+                    if _error_code(error) == "NotImplemented":
+                        raise StoreError(
+                            f"The server behind {self.url} has no create-if-absent (If-None-Match), which the ledger "
+                            "needs. Upgrade it, or use AWS S3, MinIO, SeaweedFS or a folder."
+                        ) from error
+                    # AWS answers so while another write to the key is under way, and that one may yet fail.
+                    if _error_code(error) != "ConditionalRequestConflict" or not (pause := next(pauses, 0)):
+                        raise
+                    time.sleep(pause)
+                else:
+                    return True
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._errors(key):
             self._s3.call_s3("delete_object", **self._address(key))
+
+    def retire(self, listed: ObjectInfo, copy: str) -> bool:
+        """A server that honours If-Match on a delete closes the gap between the two requests."""
+        if not self.is_unchanged(listed):
+            return False
+        tag = listed.fingerprint.partition("-")[2]
+        with contextlib.suppress(FileNotFoundError), self._errors(listed.key):
+            try:
+                self._s3.call_s3("delete_object", IfMatch=f'"{tag}"', **self._address(listed.key))
+            except OSError as error:
+                if _error_code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    return False
+                if _error_code(error) != "NotImplemented":
+                    raise
+                return super().retire(listed, copy)
+            return True
+        return False
 
     def info(self, key: str) -> ObjectInfo | None:
         with contextlib.suppress(FileNotFoundError), self._errors(key):
@@ -98,23 +132,25 @@ class S3Store(Store):
         return {"Bucket": self._bucket, "Key": self._prefix + require_inside(key)}
 
     @contextlib.contextmanager
-    def _errors(self, key: str) -> Iterator[None]:
+    def _errors(self, key: str, *, writing: bool = False) -> Iterator[None]:
         try:
             yield
-        except UsageError:
+        except SlowloopError:
             raise
-        except FileNotFoundError as error:
+        except Exception as error:  # s3fs, botocore and aiohttp each have their own family of errors.
             if _error_code(error) == "NoSuchBucket":
                 raise StoreError(f"There is no bucket {self._bucket!r}. Create it, or mend the URL.") from error
-            raise FileNotFoundError(f"{self.url}/{key}") from error
-        except Exception as error:  # s3fs, botocore and aiohttp each have their own family of errors.
+            if isinstance(error, FileNotFoundError) or _error_code(error) in _UNUSABLE_KEY:
+                if writing:
+                    raise UnusableKeyError(f"{self.url}/{key} cannot be written: {error}") from error
+                raise FileNotFoundError(f"{self.url}/{key}") from error
             if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
                 raise StoreError(
                     f"{self.url}/{key}: access denied ({error}). Check AWS_ACCESS_KEY_ID, "
                     "AWS_SECRET_ACCESS_KEY or AWS_PROFILE, and the bucket's permissions."
                 ) from error
             raise StoreUnreachableError(
-                f"{self.url}/{key}: {error or type(error).__name__}. Check the network and AWS_ENDPOINT_URL."
+                f"{self.url}/{key}: {str(error) or type(error).__name__}. Check the network and AWS_ENDPOINT_URL."
             ) from error
 
 

@@ -1,18 +1,25 @@
 """Moving files out of the inbox once their rows are in the table, so that its listing stays short."""
 
+import contextlib
+import logging
 import posixpath
 import time
 
 from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
-from slowloop.contract.store import ObjectInfo, Store
+from slowloop.contract.errors import StoreError, StoreUnreachableError
+from slowloop.contract.store import ObjectInfo, Store, UnusableKeyError
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.workspace import Workspace
+
+_NAME_ENDING_KEPT = 40  # Characters, of up to four bytes each. File systems allow 255 bytes.
+
+logger = logging.getLogger(__name__)
 
 
 def archive(workspace: Workspace, listing: list[ObjectInfo]) -> int:
     """A Collector's files go at once. Others stay, since a logger may have them open, unless `archive_after` is set."""
-    store, wait, moved = workspace.store, workspace.experiment.archive_after, 0
+    wait, moved = workspace.experiment.archive_after, 0
     for info in listing:
         record = workspace.state.files.get(info.key)
         if record is None or record.outcome not in ("accepted", "duplicate") or record.waiting:
@@ -20,15 +27,29 @@ def archive(workspace: Workspace, listing: list[ObjectInfo]) -> int:
         old_enough = wait is not None and time.time() - info.modified >= wait
         if record.fingerprint != info.fingerprint or not (old_enough or keys.is_collector_file(info.key)):
             continue
-        data = store.read_if_present(info.key)
-        if data is None or sha256(data) != record.sha256:
-            continue
-        keep_under_free_name(store, archive_key(info.key), data)
-        latest = store.info(info.key)
-        if latest is not None and latest.fingerprint == info.fingerprint:
-            store.delete(info.key)
-            moved += 1
+        try:
+            moved += _move(workspace.store, info, record.sha256)
+        except StoreUnreachableError:
+            raise
+        except StoreError as error:  # A folder that only its logger may write must not hold up training.
+            logger.warning("%r stays in the inbox: %r", short_name(info.key), str(error))
     return moved
+
+
+def _move(store: Store, info: ObjectInfo, checksum: str) -> bool:
+    data = store.read_if_present(info.key)
+    if data is None or sha256(data) != checksum:
+        return False
+    copy = keep_under_free_name(store, archive_key(info.key), data)
+    if keys.is_collector_file(info.key):  # Never written with other bytes.
+        store.delete(info.key)
+        return True
+    if not store.retire(info, copy):
+        return False
+    if (retired := store.read(copy)) != data:  # Written to at the last instant, so it goes back to be read again.
+        keep_under_free_name(store, info.key, retired)
+        store.write(copy, data)
+    return True
 
 
 def archive_key(key: str) -> str:
@@ -41,9 +62,23 @@ def with_checksum(key: str, checksum: str) -> str:
     return f"{folder}/{stem}-{checksum[:12]}{dot}{extensions}"
 
 
+def last_resort(key: str, checksum: str) -> str:
+    """A short key in the same top folder, for when a name is too long or a file and a folder would share it."""
+    tag = sha256(f"{key} {checksum}".encode())[:24]
+    return f"{key.partition('/')[0]}/{tag}-{posixpath.basename(key)[-_NAME_ENDING_KEPT:]}"
+
+
+def places_for(key: str, checksum: str) -> tuple[str, str, str]:
+    """Where `keep_under_free_name` may have put these bytes."""
+    return key, with_checksum(key, checksum), last_resort(key, checksum)
+
+
 def keep_under_free_name(store: Store, key: str, data: bytes) -> str:
     """Other bytes that already lie under the key are never replaced."""
-    if not store.create(key, data) and store.read(key) != data:
-        key = with_checksum(key, sha256(data))
-        store.write(key, data)
-    return key
+    *preferred, spare = places_for(key, sha256(data))
+    for place in preferred:
+        with contextlib.suppress(UnusableKeyError):
+            if store.create(place, data) or store.read_if_present(place) == data:
+                return place
+    store.write(spare, data)
+    return spare
