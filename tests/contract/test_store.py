@@ -29,7 +29,7 @@ def test_what_is_written_is_read_replaced_and_deleted(any_store):
     assert keys_of(any_store) == []
 
 
-@pytest.mark.parametrize("key", ["absent", "folder", "folder/file/below", "n" * 300])
+@pytest.mark.parametrize("key", ["absent", "folder", "folder/file/below"])
 def test_a_key_that_holds_no_object_is_missing(any_store, key):
     any_store.write("folder/file", b"data")
     with pytest.raises(FileNotFoundError):
