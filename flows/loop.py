@@ -1,0 +1,32 @@
+"""The loop: trajectory files in, a better policy out."""
+
+from prefect import flow
+
+from slowloop.tasks.intake import find_files, merge_files, read_files, tidy_store
+from slowloop.tasks.reporting import report
+from slowloop.tasks.run import Outcome, Run
+from slowloop.tasks.training import gate_policy, log_to_mlflow, publish_policy, review_returns, update_policy
+
+
+@flow(name="slowloop", persist_result=False)
+def run_loop(store: str, final: bool = False, force: bool = False) -> Outcome:
+    """Take in the store's new files, make an update if one is due, publish it, and log to MLflow.
+
+    Args:
+        store: A folder, or s3://bucket/prefix.
+        final: No file is still being written, so last lines are taken as whole.
+        force: Update on whatever is fresh, below the threshold too.
+    """
+    run = Run(store)
+    inbox = find_files(run, final)
+    while inbox.unread:
+        inbox = merge_files(run, read_files(run, inbox))
+    inbox = tidy_store(run, inbox)
+
+    ready = review_returns(run, force, after=inbox)
+    while ready.due and not run.outcome.update:  # Again only after losing a race.
+        attempt = gate_policy(run, update_policy(run, ready))
+        ready = publish_policy(run, attempt, force)
+
+    log_to_mlflow(run, after=ready)
+    return report(run)
