@@ -13,6 +13,7 @@ from slowloop.pipeline.ledger.records import RowRange
 from slowloop.pipeline.meaning import Meaning, interpret
 from slowloop.pipeline.steps import NO_VERSION, Steps
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
 from slowloop.ppo_core.rollout import Rollout
 
 
@@ -64,10 +65,11 @@ def lay_out(
         return np.asarray(column[places])
 
     followed = np.append(by_row(meaning.successor, ABSENT)[:-1] == places[1:], False)[: len(places)]
-    values = table.read(state.parts, index.row[places], ("obs", "action", "action_mask", "state"))
+    rows, columns = index.row[places], ("action", "action_mask", *(("state",) if recurrent else ()))
+    values, obs = read_streaming(table, experiment, state.parts, rows, columns)
     time_unit = experiment.ppo.time_unit
     return Rollout(
-        obs=values.obs,
+        obs=obs,
         action=values.action,
         reward=np.nan_to_num(by_row(meaning.reward, 0.0)),
         terminated=by_row(meaning.terminated, False),
@@ -78,6 +80,7 @@ def lay_out(
         action_mask=values.action_mask,
         state=values.state if recurrent else None,
         elapsed=None if time_unit is None else _elapsed(values.time / time_unit, followed),
+        block=shuffle_blocks(experiment, rows),
     )
 
 

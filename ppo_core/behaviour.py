@@ -50,7 +50,7 @@ def _replay_as_collected(rollout: Rollout, players: Mapping[int, tuple[Network, 
     longest = min(64, *(inputs.batch_rows for _, inputs in players.values()))
     sequences = Sequences.cut(known, longest, also_before=np.diff(acting, prepend=acting[0]) != 0)
     last_states: dict[int, Tensor] = {}
-    for wave in sequences.waves():
+    for wave in sequences.waves(None if rollout.block is None else rollout.block[sequences.first]):
         earlier, last_states = last_states, {}
         for version, (network, inputs) in players.items():
             chosen = wave[acting[sequences.first[wave]] == version]

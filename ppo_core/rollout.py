@@ -5,6 +5,8 @@ from typing import Protocol
 
 from slowloop.contract.spaces import Array
 
+BLOCKS_AT_ONCE = 16  # The learner works through this many blocks before it turns to others.
+
 
 class Rows(Protocol):
     """Observations by index. An array is one; a table that is larger than memory gives one that reads on demand."""
@@ -35,6 +37,7 @@ class Rollout:
     action_mask: Array | None = None  # [rows, logit_count]
     state: Array | None = None  # [rows, state_size], before the step; NaN where none was recorded.
     elapsed: Array | None = None  # Until the next row, in units of `ppo.time_unit`. Set only with that setting.
+    block: Array | None = None  # Rows with one number are stored together. Set only if they are too many to cache.
 
     def __len__(self) -> int:
         return len(self.reward)

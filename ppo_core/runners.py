@@ -12,7 +12,7 @@ from slowloop.contract.spaces import Array
 from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.machine import Ranks
 from slowloop.ppo_core.networks import Network
-from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.rollout import BLOCKS_AT_ONCE, Rollout
 from slowloop.ppo_core.sequences import Sequences, episode_starts, recorded_states, replay, unroll
 
 RowLosses = Callable[[Tensor, Array], Tensor]  # From the network's outputs on some rows, and those rows' numbers.
@@ -32,6 +32,7 @@ class Runner:
         self._members = np.flatnonzero(rollout.trains)
         self._training_rows = np.ones(len(rollout), np.int64)  # In each member.
         self._members_at_once = inputs.batch_rows
+        self._block = rollout.block  # Of each member.
 
     @torch.no_grad()
     def all_outputs(self) -> Tensor:
@@ -45,7 +46,11 @@ class Runner:
     def minibatches(self, size: int, generator: np.random.Generator) -> Iterator[Minibatch]:
         """One shuffled pass over the training rows, in nearly equal parts of about `size` rows or fewer."""
         count = min(math.ceil(self._training_rows[self._members].sum() / size), len(self._members))
-        for members in np.array_split(generator.permutation(self._members), count):
+        order = generator.permutation(self._members)
+        if self._block is not None:
+            turn = generator.permutation(self._block.max() + 1)[self._block[order]] // BLOCKS_AT_ONCE
+            order = order[np.argsort(turn, kind="stable")]
+        for members in np.array_split(order, count):
             members.sort()  # Neighbours are cheaper to read from a table on disk.
             yield Minibatch(members[self.ranks.share], int(self._training_rows[members].sum()))
 
@@ -70,6 +75,7 @@ class RecurrentRunner(Runner):
         self._training_rows = np.add.reduceat(rollout.trains.astype(np.int64), self._sequences.first)
         self._members = np.flatnonzero(self._training_rows)
         self._members_at_once = max(1, inputs.batch_rows // sequence_length)
+        self._block = None if rollout.block is None else rollout.block[self._sequences.first]
         self._states = recorded_states(rollout, self._sequences.first, network)
         if "log_std" not in network.weights:  # A recorded state is the actor's, and means nothing to the critic.
             self._states.zero_()
@@ -78,8 +84,8 @@ class RecurrentRunner(Runner):
     def all_outputs(self) -> Tensor:
         outputs = torch.empty(self._shape, device=self.network.device)
         last_states = torch.empty_like(self._states)
-        for depth, wave in enumerate(self._sequences.waves()):
-            if depth:
+        for wave in self._sequences.waves(self._block):
+            if self._sequences.depth[wave[0]]:
                 self._states[wave] = last_states[wave - 1]
             last_states[wave] = replay(self.network, self.inputs, self._sequences, wave, self._states[wave], outputs)
         self._replayed = True

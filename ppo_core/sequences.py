@@ -10,7 +10,7 @@ from torch import Tensor
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.networks import Network
-from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.rollout import BLOCKS_AT_ONCE, Rollout
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,16 @@ class Sequences:
         order = np.arange(len(first))
         return cls(first, np.diff(first, append=len(known)), order - np.maximum.accumulate(order * known[first]))
 
-    def waves(self) -> list[Array]:
-        """Groups of sequences that can run side by side, each group after the one before."""
-        return np.split(np.argsort(self.depth, kind="stable"), np.cumsum(np.bincount(self.depth))[:-1])
+    def waves(self, block: Array | None = None) -> list[Array]:
+        """Groups of sequences that can run side by side, each group after the one before.
+
+        Given each sequence's `block`, the episodes that start in a few blocks are finished before others begin.
+        """
+        turn = self.depth
+        if block is not None:
+            turn = turn + block[np.arange(len(turn)) - turn] // BLOCKS_AT_ONCE * len(turn)
+        order = np.argsort(turn, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1)
 
     def grid(self, chosen: Array) -> tuple[Array, Array]:
         """[time, len(chosen)] row numbers, and which of them are real and not padding."""

@@ -34,6 +34,7 @@ class Experiment(Section):
     ppo: PPOSettings = PPOSettings()
     pretrain: PretrainSettings = PretrainSettings()
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    cache_gb: Annotated[float, Field(gt=0)] = 4.0  # Of local disk, for observations that are too many for memory.
 
     files: tuple[FileMapping, ...] = ()
     audit: Literal["warn", "strict", "off"] = "warn"

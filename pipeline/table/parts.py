@@ -1,10 +1,9 @@
 """Writing parts, and reading rows from them a row group at a time."""
 
 import bisect
-import contextlib
 import io
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,35 +12,41 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from slowloop.contract import keys
-from slowloop.contract.bundle import read_checked, sha256
+from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, Box
 from slowloop.contract.store import Store
+from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.records import Part
 from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table import schema
+from slowloop.pipeline.table.opening import opened
 
 ROW_GROUP_BYTES = 8 * 2**20
-_FETCHED_WHOLE_BELOW_BYTES = 2**20
 _COUNTERS = ("row", "line", "episode", "step")
 
 
 class Table:
-    """The index is the table without its observations and actions: small enough to hold in memory."""
+    """The index is the table without its observations and actions: small enough to hold in memory.
+
+    A row never changes, so the parts of an older ledger state will do: where `gc` has removed one, its rows are read
+    from the part that replaced it.
+    """
 
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._store = store
         self._spaces = (experiment.observation, experiment.action)
         self._indexes: dict[str, Steps] = {}
+        self._newer_parts: Sequence[Part] = ()
 
     def write(self, steps: Steps) -> Part:
         """The part does not exist until a ledger entry names it."""
         table = schema.to_arrow(steps, *self._spaces)
-        sink = pa.BufferOutputStream()
+        sink = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
         rows_per_group = max(1, ROW_GROUP_BYTES * len(table) // table.nbytes)
         pq.write_table(table, sink, row_group_size=rows_per_group, **_encodings(table.schema))
-        data = sink.getvalue().to_pybytes()
+        data = sink.getvalue()
         first_row = int(steps.row[0])
         key = f"{keys.TABLE}/{first_row:012d}-{uuid.uuid4().hex[:12]}.parquet"
         self._store.write(key, data)
@@ -53,9 +58,7 @@ class Table:
     def index(self, parts: Sequence[Part]) -> Steps:
         for part in parts:
             if part.key not in self._indexes:
-                with self._opened(part) as file:
-                    columns = file.read(columns=list(schema.INDEX_COLUMNS), use_threads=False)
-                self._indexes[part.key] = schema.from_arrow(columns, *self._spaces)
+                self._indexes[part.key] = self._read_index(part)
         return Steps.concat([self._indexes[part.key] for part in parts] or [index_of(self.empty())])
 
     def read(self, parts: Sequence[Part], rows: Array, columns: Sequence[str] | None = None) -> Steps:
@@ -66,61 +69,65 @@ class Table:
 
     def scan(self, parts: Sequence[Part], rows: Array, columns: Sequence[str] | None = None) -> Iterator[Steps]:
         """As `read`, for rows in rising order, in blocks of bounded size."""
-        starts, done = [part.first_row for part in parts], 0
-        while done < len(rows):
-            part = parts[bisect.bisect_right(starts, rows[done]) - 1]
-            if rows[done] >= part.first_row + part.rows:
-                raise IndexError(f"The table has no row {rows[done]}.")
-            with self._opened(part) as file:
-                names = [
-                    name
-                    for name in file.schema_arrow.names
-                    if columns is None or name in columns or name in schema.INDEX_COLUMNS
-                ]
-                start = part.first_row
-                for group in range(file.num_row_groups):
-                    end = start + file.metadata.row_group(group).num_rows
-                    upto = int(np.searchsorted(rows, end))
-                    if upto > done:
-                        block = schema.from_arrow(file.read_row_group(group, names, use_threads=False), *self._spaces)
-                        yield block if upto - done == len(block) else block.take(rows[done:upto] - start)
-                    start, done = end, upto
+
+        def wanted(name: str) -> bool:
+            return columns is None or name in columns or name in schema.INDEX_COLUMNS
+
+        for start, group, inside in self._row_groups(parts, rows, wanted):
+            block = schema.from_arrow(group, *self._spaces)
+            yield block if len(inside) == len(block) else block.take(inside - start)
+
+    def observations(self, parts: Sequence[Part], rows: Array) -> Iterator[tuple[int, Array]]:
+        """The first row and the observations of each row group that holds any of these rows, which rise."""
+        for start, group, _ in self._row_groups(parts, rows, lambda name: name == "obs"):
+            yield start, schema.values_from_arrow(self._spaces[0], schema.whole(group["obs"]))
 
     def empty(self) -> Steps:
         return Steps.build(0, *self._spaces, sources=())
 
-    @contextlib.contextmanager
-    def _opened(self, part: Part) -> Iterator[pq.ParquetFile]:
-        """A large part is read in ranges, and the checksums of its pages stand in for that of the file."""
-        where = f"{self._store.url}/{part.key}"
-        if part.size_bytes < _FETCHED_WHOLE_BELOW_BYTES:
-            source: Any = pa.BufferReader(read_checked(self._store, part.key, part.sha256))
-        else:
-            source = _RangeReader(self._store, part)
+    def _read_index(self, part: Part) -> Steps:
+        holder = self._holder(part)
         try:
-            file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
-            schema.require_known_table_format(file.schema_arrow, where)
-            yield file
-        except (pa.ArrowException, OSError) as error:
-            raise StoreError(f"{where} is damaged or missing ({error}). Run `slowloop verify` on the store.") from None
+            with opened(self._store, holder) as file:
+                columns = file.read(columns=list(schema.INDEX_COLUMNS), use_threads=False)
+        except StoreError:
+            if not self._was_replaced(holder):
+                raise
+            return self._read_index(part)
+        return schema.from_arrow(columns.slice(part.first_row - holder.first_row, part.rows), *self._spaces)
+
+    def _row_groups(
+        self, parts: Sequence[Part], rows: Array, wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[int, pa.Table, Array]]:
+        """Each group's first row, its wanted columns, and those of `rows` that it holds."""
+        while len(rows):
+            if not parts or rows[0] >= parts[-1].first_row + parts[-1].rows:
+                raise IndexError(f"The table has no row {rows[0]}.")
+            part = self._holder(_part_with(parts, rows[0]))
+            try:
+                with opened(self._store, part) as file:
+                    names, start = list(filter(wanted, file.schema_arrow.names)), part.first_row
+                    for group in range(file.num_row_groups):
+                        end = start + file.metadata.row_group(group).num_rows
+                        if count := int(np.searchsorted(rows, end)):
+                            yield start, file.read_row_group(group, names, use_threads=False), rows[:count]
+                        start, rows = end, rows[count:]
+            except StoreError:
+                if not self._was_replaced(part):
+                    raise
+
+    def _holder(self, part: Part) -> Part:
+        newer = _part_with(self._newer_parts, part.first_row) if self._newer_parts else part
+        return newer if newer.first_row + newer.rows >= part.first_row + part.rows else part
+
+    def _was_replaced(self, part: Part) -> bool:
+        if self._store.info(part.key) is None:
+            self._newer_parts = Ledger(self._store).state.parts
+        return self._holder(part) != part
 
 
-class _RangeReader(io.RawIOBase):
-    def __init__(self, store: Store, part: Part) -> None:
-        self._store, self._part, self._position = store, part, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._part.size_bytes)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = self._part.size_bytes - self._position
-        data = self._store.read_range(self._part.key, self._position, left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
+def _part_with(parts: Sequence[Part], row: int) -> Part:
+    return parts[bisect.bisect_right(parts, row, key=lambda part: part.first_row) - 1]
 
 
 def index_of(steps: Steps) -> Steps:

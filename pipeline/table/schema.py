@@ -34,7 +34,7 @@ def to_arrow(steps: Steps, observation: Space, action: Space) -> pa.Table:
 
 def from_arrow(table: pa.Table, observation: Space, action: Space) -> Steps:
     """Without the column `obs` or `action`, those arrays have no width."""
-    arrays = {name: table[name].combine_chunks() for name in table.column_names}
+    arrays = {name: whole(table[name]) for name in table.column_names}
     columns: dict[str, Any] = {}
     kinds, sources = arrays.pop("kind"), arrays.pop("source")
     codes = np.array([KIND_NAMES.index(name) for name in kinds.dictionary.to_pylist()], np.int8)
@@ -46,8 +46,12 @@ def from_arrow(table: pa.Table, observation: Space, action: Space) -> Steps:
         )
     for name, space in _spaces(observation, action).items():
         if name in arrays:
-            columns[name] = _values_from_arrow(space, arrays.pop(name))
+            columns[name] = values_from_arrow(space, arrays.pop(name))
     return Steps.build(len(table), _NO_VALUES, _NO_VALUES, sources.dictionary.to_pylist(), **columns, extras=arrays)
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # Which copies even one chunk.
 
 
 def require_known_table_format(schema: pa.Schema, where: str) -> None:
@@ -69,11 +73,11 @@ def values_to_arrow(space: Space | None, values: Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(flat), width)
 
 
-def _values_from_arrow(space: Space | None, array: pa.Array) -> Array:
+def values_from_arrow(space: Space | None, array: pa.Array) -> Array:
     if isinstance(space, Dict):
         batch = zeros(space, len(array))
         for key, inner in space.spaces:
-            batch[key] = _values_from_arrow(inner, array.field(key))
+            batch[key] = values_from_arrow(inner, array.field(key))
         return batch
     if pa.types.is_fixed_size_binary(array.type):
         width = array.type.byte_width
