@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowloop.contract import keys
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.bundle import Bundle
-from slowloop.contract.errors import UsageError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import item_dtype
 from slowloop.contract.store import Store
@@ -16,6 +14,7 @@ from slowloop.pipeline.creation import require_workable
 from slowloop.pipeline.gate import Probe
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.progress import Progress
+from slowloop.pipeline.reshaping import needs_reshaping, reshaped
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.versions import Candidate, read_learner_state, store_version
 from slowloop.pipeline.window import Window, build_window
@@ -86,12 +85,8 @@ def probe_of(learner: Learner, obs: Rows) -> Probe:
 def _starting_point(store: Store, experiment: Experiment, basis: State) -> tuple[Architecture, Tensors, Tensors | None]:
     parent = basis.versions[basis.standing.parent]
     bundle = Bundle.read(store, parent.bundle)
-    before = basis.settings["network"]
-    if before == {key: value for key, value in experiment.network.model_dump(mode="json").items() if key in before}:
+    if not needs_reshaping(store, experiment, basis, bundle.architecture):
         return bundle.architecture, bundle.tensors, read_learner_state(store, parent)
     if parent.origin == "initial":  # It has learnt nothing that could be lost.
         return *initial_policy(experiment), None
-    raise UsageError(
-        f"{store.url}/{keys.SETTINGS}: `network` has changed, and version {bundle.version} was trained with {before}. "
-        "Put that back, or `slowloop init` a new store."
-    )
+    return reshaped(store, experiment, basis, bundle)
