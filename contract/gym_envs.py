@@ -28,6 +28,12 @@ def spaces_of(env: Any) -> tuple[Space, Space]:
     )
 
 
+def space_settings(env_id: str) -> dict[str, Any]:
+    """The `observation` and `action` of an experiment.yaml for this environment."""
+    with make_env(env_id) as env:
+        return dict(zip(("observation", "action"), map(space_to_spec, spaces_of(env)), strict=True))
+
+
 def require_same_spaces(env: Any, observation: Space, action: Space) -> None:
     """Bounds, names and float widths may differ: they do not change what a value means."""
     for what, found, expected in zip(("observation", "action"), spaces_of(env), (observation, action), strict=True):

@@ -26,6 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from slowloop.cli.config import read_config
+    from slowloop.contract.gym_envs import space_settings
     from slowloop.contract.settings.loading import with_overrides
     from slowloop.pipeline.creation import create_experiment
 
@@ -38,35 +40,15 @@ def run(args: argparse.Namespace) -> None:
 
         settings |= draft_settings(args.sample)
     if args.env:
-        settings |= _spaces_of(args.env)
+        settings |= space_settings(args.env)
     if args.config:
-        settings |= _read_config(args.config)
+        settings |= read_config(args.config)
     workspace = create_experiment(store, with_overrides(settings, args.set), where=str(args.config or "the settings"))
     needed, unit = workspace.experiment.threshold
     show([f"Made {store.url} and published policy 0.", *_first_actions(Policy.load(store))])
     if args.sample:
         show([f"The spaces and the mapping in experiment.yaml are a draft from {args.sample}. Check the bounds."])
     show([f"Drop trajectory files into {store.url}/inbox/. `slowloop run` updates the policy every {needed:,} {unit}."])
-
-
-def _spaces_of(env_id: str) -> dict[str, Any]:
-    from slowloop.contract.gym_envs import make_env, spaces_of
-    from slowloop.contract.space_specs import space_to_spec
-
-    with make_env(env_id) as env:
-        return dict(zip(("observation", "action"), map(space_to_spec, spaces_of(env)), strict=True))
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    from slowloop.contract.settings.loading import parse_yaml
-
-    try:
-        settings = parse_yaml(path.read_bytes(), str(path))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Check the path after --config.") from None
-    if not isinstance(settings, dict):
-        raise UsageError(f"{path} must hold `key: value` lines, with at least `observation` and `action`.")
-    return settings
 
 
 def _first_actions(policy: Policy) -> list[str]:

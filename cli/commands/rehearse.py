@@ -1,0 +1,136 @@
+"""Try settings on a Gymnasium stand-in, and plot the real steps and rig-days that each would need.
+
+Finished trials are kept in the --out folder, so an interrupted rehearsal goes on where it stopped.
+"""
+
+import argparse
+import itertools
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slowloop.cli import arguments
+from slowloop.cli.text import columns, number, show
+from slowloop.contract import UsageError
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.rehearsal import Plan, Trial
+
+logger = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    count = arguments.positive_int
+    parser.add_argument("config", metavar="FILE", type=Path, help="an experiment.yaml, or a folder that holds one")
+    parser.add_argument("--env", metavar="ID", required=True, help="the stand-in: a Gymnasium id, or module:id")
+    parser.add_argument("--target", metavar="R", type=float, help="the return to reach; default: the stand-in's own")
+    parser.add_argument("--seeds", metavar="N", type=count, default=3, help="trials of each variant; default: 3")
+    parser.add_argument("--steps", metavar="N", type=count, default=20_000, help="a trial's budget; default: 20000")
+    parser.add_argument("--episodes", metavar="N", type=count, default=10, help="to score a version; default: 10")
+    parser.add_argument("--step-time", metavar="TIME", help="how long a real step takes, such as 90s or 1h")
+    parser.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=A,B", help="values to compare; several give every mix"
+    )
+    arguments.add_overrides(parser)
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("rehearsal"), help="default: ./rehearsal")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from slowloop.cli.charts import save_learning_curves
+    from slowloop.pipeline.rehearsal import summarise
+
+    step_seconds, plans = _step_seconds(args.step_time), _plans(args)
+    first = next(iter(plans.values()))[0]
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--out {args.out}: {error.strerror}. Name a folder that can be written.") from None
+    variants = {label: [_trial(args.out, label, plan) for plan in group] for label, group in plans.items()}
+
+    name, picture = str(first.settings["name"]), args.out / "rehearsal.png"
+    curves = {label: [trial.curve for trial in trials] for label, trials in variants.items()}
+    save_learning_curves(picture, f"{name} on {args.env}", curves, target=first.target, step_seconds=step_seconds)
+    summaries = {label: summarise(trials, step_seconds) for label, trials in variants.items()}
+    logged = _log(name, variants, step_seconds)
+    if args.json:
+        print(json.dumps({"target": first.target, "variants": summaries, "picture": str(picture)}))
+        return
+    header = ["", "reached", "median steps", "fewest", "most", "rig-days", "last return"]
+    rows = [
+        [label, f"{summary.pop('reached')}/{summary.pop('seeds')}", *map(number, summary.values())]
+        for label, summary in summaries.items()
+    ]
+    aim = "Give --target to count the steps to a return." if first.target is None else f"Target: {first.target:g}."
+    show([*columns([header, *rows], left=1), f"{aim} Learning curves: {picture}", *logged])
+
+
+def _step_seconds(text: str | None) -> float | None:
+    from slowloop.contract.settings.base import parse_duration
+
+    try:
+        return None if text is None else float(parse_duration(text))
+    except ValueError as error:
+        raise UsageError(f"--step-time: {error}.") from None
+
+
+def _plans(args: argparse.Namespace) -> "dict[str, list[Plan]]":
+    """Every variant is checked before the first one runs."""
+    from slowloop.cli.config import read_config
+    from slowloop.contract import keys
+    from slowloop.contract.gym_envs import make_env, require_same_spaces, space_settings
+    from slowloop.contract.settings.loading import validate_settings, with_overrides
+    from slowloop.pipeline.rehearsal import Plan
+
+    path = args.config / keys.SETTINGS if args.config.is_dir() else args.config
+    base = with_overrides({"name": path.stem, **space_settings(args.env), **read_config(path)}, args.set)
+    plans = {}
+    with make_env(args.env) as env:
+        target = env.spec.reward_threshold if args.target is None else args.target
+        for mix in itertools.product(*map(_alternatives, args.vary)):
+            settings = with_overrides(base, mix)
+            experiment = validate_settings(settings, str(path))
+            require_same_spaces(env, experiment.observation, experiment.action)
+            seeds = range(experiment.seed, experiment.seed + args.seeds)
+            group = [Plan(settings, args.env, seed, args.steps, target, args.episodes) for seed in seeds]
+            plans[" ".join(mix) or "as written"] = group
+    return plans
+
+
+def _alternatives(option: str) -> list[str]:
+    from slowloop.contract.settings.loading import parse_yaml
+
+    key, _, listed = option.partition("=")
+    values: list[Any] = parse_yaml(f"[{listed}]", f"--vary {key}")
+    if not values:
+        raise UsageError(f"--vary {option}: write it as key=a,b, such as steps_per_update=256,1024.")
+    return [f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}" for value in values]
+
+
+def _trial(folder: Path, label: str, plan: "Plan") -> "Trial":
+    import msgspec
+
+    from slowloop.contract.bundle import sha256
+    from slowloop.contract.store import FolderStore
+    from slowloop.pipeline.rehearsal import TRIAL_FORMAT, Trial, run_trial
+
+    kept, key = FolderStore(folder), f"trials/{sha256(msgspec.json.encode([TRIAL_FORMAT, plan]))[:16]}.json"
+    try:
+        return msgspec.json.decode(kept.read(key), type=Trial)
+    except (FileNotFoundError, msgspec.DecodeError):
+        logger.info("Rehearsing %s, seed %d", label, plan.seed)
+    trial = run_trial(plan)
+    kept.write(key, msgspec.json.encode(trial))
+    return trial
+
+
+def _log(name: str, variants: "dict[str, list[Trial]]", step_seconds: float | None) -> list[str]:
+    from slowloop.infra.environment import without_secrets
+    from slowloop.infra.tracking.rehearsals import log_trials
+
+    try:
+        return ["The trials in MLflow:", f"  {log_trials(name, variants, step_seconds)}"]
+    except Exception as error:  # MLflow, its databases and its artifact stores each have their own errors.
+        logger.warning("Warning: MLflow failed (%s). Run this again to log the trials.", without_secrets(str(error)))
+        return []
