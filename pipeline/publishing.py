@@ -77,13 +77,15 @@ def export_files_of(workspace: Workspace, bundle: BundleRef) -> dict[str, bytes]
 def read_current(store: Store) -> Pointer | None:
     """None if it is missing or damaged, and so must be written anew. One from a newer slowloop is refused."""
     data, where = store.read_if_present(keys.CURRENT) or b"", f"{store.url}/{keys.CURRENT}"
-    if isinstance(found := _parse(data).get("format"), int):
-        require_known_format(where, found, POINTER_FORMAT)
+    record = _parse(data)
+    if isinstance(record.get("format"), int):
+        require_known_format(where, record["format"], POINTER_FORMAT)
     try:
         pointer = Pointer.from_bytes(data, where)
     except StoreError:
         return None
-    return pointer if isinstance(pointer.ledger, int) and isinstance(pointer.latest_version, int) else None
+    numbered = isinstance(pointer.ledger, int) and isinstance(pointer.latest_version, int)
+    return pointer if numbered and record.get("version") == pointer.policy.version else None
 
 
 def exports_are_current(workspace: Workspace, bundle: BundleRef) -> bool:

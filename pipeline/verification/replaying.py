@@ -1,0 +1,85 @@
+"""Making a version again from the inputs and settings that its ledger entry records."""
+
+import functools
+import math
+
+import numpy as np
+
+from slowloop.contract.architecture import Tensors
+from slowloop.contract.bundle import Bundle
+from slowloop.contract.errors import SlowloopError, UsageError
+from slowloop.contract.settings.loading import validate_settings
+from slowloop.contract.store import Store
+from slowloop.pipeline.ledger import Ledger, State
+from slowloop.pipeline.ledger.log import entry_key
+from slowloop.pipeline.ledger.records import Create, Update, Version
+from slowloop.pipeline.verification.policies import version_faults
+from slowloop.pipeline.verification.report import Replay, VerifyReport
+from slowloop.pipeline.verification.scratch import ScratchStore
+from slowloop.pipeline.versions import read_learner_state, store_version
+from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.start import initial_policy
+
+
+def require_replayable(state: State, number: int) -> None:
+    if not 0 <= number < len(state.versions):
+        raise UsageError(f"There is no policy {number}. The versions are 0 to {len(state.versions) - 1}.")
+    if (origin := state.versions[number].origin) not in ("initial", "ppo"):
+        raise UsageError(f"Version {number} came from {origin}. Only version 0 and PPO updates can be replayed.")
+
+
+def replay(workspace: Workspace, number: int, report: VerifyReport) -> None:
+    """If the version's files are damaged and the replay has their checksums, it takes their place."""
+    store, scratch = workspace.store, ScratchStore(workspace.store)
+    stored = workspace.state.versions[number]
+    try:
+        again = _make_again(workspace, scratch, stored)
+    except SlowloopError as error:
+        report.failed(stored.bundle.folder, type(error)(f"Version {number} cannot be replayed. {error}"))
+        return
+    faults = version_faults(store, stored)
+    if not faults:
+        report.replay = Replay(number, _largest_difference(_tensors(store, stored), _tensors(scratch, again)))
+    elif (again.bundle.sha256, again.learner_sha256) == (stored.bundle.sha256, stored.learner_sha256):
+        report.replay = Replay(number, 0.0)
+        while faults and report.may_repair:  # The weights can be judged only once the manifest is whole.
+            key, fault = faults.popitem()
+            data = scratch.written[again.bundle.folder + key.removeprefix(stored.bundle.folder)]
+            if report.repair(key, fault, functools.partial(store.write, key, data), "The replay has restored it."):
+                faults = version_faults(store, stored)
+            else:
+                break
+    if report.replay is None or report.replay.largest_difference:
+        by = f", by up to {report.replay.largest_difference:.3g}" if report.replay else ""
+        report.found(
+            stored.bundle.folder,
+            f"(policy version {number}) differs from its replay{by}",
+            "Another processor, device, or release of torch or slowloop rounds in other ways: replay it where it "
+            "was trained. If it differs there too, it did not come from its recorded inputs.",
+        )
+
+
+def _make_again(workspace: Workspace, scratch: ScratchStore, stored: Version) -> Version:
+    change = workspace.ledger.read_entry(stored.entry).change
+    assert isinstance(change, Create | Update)
+    experiment = validate_settings(change.settings, entry_key(stored.entry))
+    if isinstance(change, Create):
+        return store_version(scratch, experiment, State(), *initial_policy(experiment), origin="initial")
+    from slowloop.pipeline.updating import run_update
+
+    basis = Ledger(workspace.store, until=change.basis).state
+    learner = run_update(workspace.store, experiment, basis).learner
+    policy = (learner.architecture, learner.policy_tensors())
+    return store_version(scratch, experiment, basis, *policy, origin="ppo", learner_state=learner.state_tensors())
+
+
+def _tensors(store: Store, version: Version) -> Tensors:
+    learner = read_learner_state(store, version) or {}
+    return Bundle.read(store, version.bundle).tensors | {f"learner.{name}": value for name, value in learner.items()}
+
+
+def _largest_difference(first: Tensors, second: Tensors) -> float:
+    if {name: value.shape for name, value in first.items()} != {name: value.shape for name, value in second.items()}:
+        return math.inf
+    gaps = [np.abs(first[name].astype(np.float64) - second[name]).max(initial=0.0) for name in first]
+    return float(np.nan_to_num(np.max(gaps), nan=math.inf, posinf=math.inf))
