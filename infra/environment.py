@@ -28,7 +28,7 @@ def without_secrets(text: str) -> str:
 
 def direct_to_loopback() -> dict[str, str]:
     """Variables that keep calls to this machine's own servers away from an HTTP proxy."""
-    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""  # noqa: SIM112
+    hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
     return dict.fromkeys(("no_proxy", "NO_PROXY"), hosts if hosts == "*" else f"{hosts},{LOOPBACK}".lstrip(","))
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -82,12 +83,15 @@ def _temporary_server(preload: Sequence[str]) -> Iterator[None]:
             stdout=subprocess.PIPE,
             stderr=errors,
         ) as server,
+        contextlib.closing(server.stdin or errors),  # First, since closing its input is what ends the server.
     ):
+        first_line = ThreadPoolExecutor(1).submit(server.stdout.readline if server.stdout else bytes)
         from prefect import settings
 
-        for module in preload:
-            importlib.import_module(module)
-        port = server.stdout.readline().strip() if server.stdout else b""
+        for module in ("prefect.main", *preload):
+            if not first_line.done():
+                importlib.import_module(module)
+        port = first_line.result().strip()
         if not port.isdigit():
             errors.seek(0)
             raise SlowloopError(
@@ -110,6 +114,7 @@ def _temporary_server(preload: Sequence[str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet_console() -> Iterator[None]:
     """Prefect's lines still reach its server. What they report reaches the caller as a result or an error."""
+    import prefect.main  # noqa: F401  Sets up Prefect's logging.
     from prefect.logging.handlers import PrefectConsoleHandler
 
     def not_from_prefect(record: logging.LogRecord) -> bool:

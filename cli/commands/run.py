@@ -5,6 +5,7 @@ to SQLite under SLOWLOOP_HOME (~/.slowloop).
 """
 
 import argparse
+import gc
 from typing import TYPE_CHECKING
 
 from slowloop.cli import arguments
@@ -13,6 +14,8 @@ from slowloop.cli.text import show
 if TYPE_CHECKING:
     from slowloop.pipeline.workspace import Workspace
     from slowloop.tasks.run import Outcome
+
+_LIKELY_NEEDED = ("slowloop.flows.loop", "slowloop.pipeline.intake.merging", "mlflow", "slowloop.pipeline.updating")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +34,8 @@ def run(args: argparse.Namespace) -> None:
     idle = None if configured_api_url() else pass_if_idle(workspace, final=args.final, force=args.force)
     if idle is not None and not (idle.readiness and idle.readiness.due):
         return show(_lines(workspace, idle))
-    with prefect_session(preload=["slowloop.flows.loop", "slowloop.pipeline.intake.merging"]):
+    gc.set_threshold(200_000)  # Importing Prefect, torch and MLflow makes millions of objects and no garbage.
+    with prefect_session(preload=_LIKELY_NEEDED):
         from slowloop.flows.loop import run_loop
 
         outcome = run_loop(workspace.store.url, final=args.final, force=args.force)

@@ -72,11 +72,10 @@ class TrackingServer:
         if self.browser_address:
             return shlex.join([sys.executable, "-m", "webbrowser", link or self.browser_address])
         uri = shlex.quote(f"{_SQLITE}{self.sqlite_file}") if self.sqlite_file else '"$MLFLOW_TRACKING_URI"'
-        command = (
+        return (
             f"MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} -m mlflow server --workers 1 "
             f"--no-serve-artifacts --backend-store-uri {uri}"
         )
-        return command
 
     def require_reachable(self) -> None:
         """Finds a dead server in seconds. Any answer will do: MLflow's client knows more ways to log in."""
