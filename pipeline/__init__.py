@@ -4,12 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from slowloop.pipeline.dataset import StepDataset as StepDataset
+    from slowloop.pipeline.external import publish_policy as publish_policy
     from slowloop.pipeline.loading import load_steps as load_steps
 
 # Imported on first use, so that an idle run loads neither pandas nor torch.
-_HOMES = {"load_steps": "loading"}
+_HOMES = {"StepDataset": "dataset", "load_steps": "loading", "publish_policy": "external"}
 
-__all__ = ["load_steps"]
+__all__ = ["StepDataset", "load_steps", "publish_policy"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """From fresh steps to a published policy. `train` is the whole stage; a flow calls its steps one by one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from slowloop.pipeline.gate import gate
@@ -19,14 +20,18 @@ class TrainReport:
     release: Release | None = None  # What the canary test or the rollback guard did first.
 
 
-def train(store: WorkspaceLike, *, force: bool = False) -> TrainReport:
-    """Make one update if one is due, on all fresh steps."""
+def train(
+    store: WorkspaceLike, *, force: bool = False, before_update: Callable[[Workspace], None] | None = None
+) -> TrainReport:
+    """Make one update if one is due, on all fresh steps. `before_update` sees the state that it will start from."""
     workspace = Workspace.open(store)
     publish(workspace)  # An earlier run may have died between its commit and this.
     release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
         from slowloop.pipeline.updating import make_candidate
 
+        if before_update:
+            before_update(workspace)
         candidate, probe = make_candidate(workspace)
         update = commit_candidate(workspace, candidate, held_back=gate(workspace, candidate, probe))
         if update is not None:

@@ -20,6 +20,7 @@ from slowloop.pipeline.versions import Candidate, read_learner_state, store_vers
 from slowloop.pipeline.window import Window, build_window
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.machine import Ranks
 from slowloop.ppo_core.rollout import Rows
 from slowloop.ppo_core.start import initial_policy
 from slowloop.ppo_core.update import update
@@ -73,6 +74,8 @@ def run_update(store: Store, experiment: Experiment, basis: State) -> Trained:
         "window_steps": float(rollout.trains.sum()),
         "update_seconds": time.monotonic() - started,
     }
+    if (processes := Ranks().count) > 1:  # Sums are then taken in another order, and round differently.
+        metrics["processes"] = float(processes)
     return Trained(learner, window, metrics)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from slowloop.contract.spaces import Array
 
 BLOCKS_AT_ONCE = 16  # The learner works through this many blocks before it turns to others.
@@ -41,3 +43,12 @@ class Rollout:
 
     def __len__(self) -> int:
         return len(self.reward)
+
+
+def shuffled(members: Array, block: Array | None, generator: np.random.Generator) -> Array:
+    """In a random order. Given the `block` of each, a few random blocks are used up before the next few begin."""
+    order = generator.permutation(members)
+    if block is None:
+        return order
+    turn = generator.permutation(block.max() + 1)[block[order]] // BLOCKS_AT_ONCE
+    return np.asarray(order[np.argsort(turn, kind="stable")])

@@ -12,7 +12,7 @@ from slowloop.contract.spaces import Array
 from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.machine import Ranks
 from slowloop.ppo_core.networks import Network
-from slowloop.ppo_core.rollout import BLOCKS_AT_ONCE, Rollout
+from slowloop.ppo_core.rollout import Rollout, shuffled
 from slowloop.ppo_core.sequences import Sequences, episode_starts, recorded_states, replay, unroll
 
 RowLosses = Callable[[Tensor, Array], Tensor]  # From the network's outputs on some rows, and those rows' numbers.
@@ -46,11 +46,7 @@ class Runner:
     def minibatches(self, size: int, generator: np.random.Generator) -> Iterator[Minibatch]:
         """One shuffled pass over the training rows, in nearly equal parts of about `size` rows or fewer."""
         count = min(math.ceil(self._training_rows[self._members].sum() / size), len(self._members))
-        order = generator.permutation(self._members)
-        if self._block is not None:
-            turn = generator.permutation(self._block.max() + 1)[self._block[order]] // BLOCKS_AT_ONCE
-            order = order[np.argsort(turn, kind="stable")]
-        for members in np.array_split(order, count):
+        for members in np.array_split(shuffled(self._members, self._block, generator), count):
             members.sort()  # Neighbours are cheaper to read from a table on disk.
             yield Minibatch(members[self.ranks.share], int(self._training_rows[members].sum()))
 

@@ -1,6 +1,10 @@
-"""Make one update if one is due, on all fresh steps, with no Prefect or MLflow."""
+"""Make one update if one is due, on all fresh steps, with no Prefect or MLflow.
+
+To share the update between N processes: torchrun --nproc-per-node N -m slowloop.cli train STORE
+"""
 
 import argparse
+import os
 
 from slowloop.cli import arguments
 from slowloop.cli.text import show
@@ -17,7 +21,14 @@ def run(args: argparse.Namespace) -> None:
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)
-    report = train(workspace, force=args.force)
+    if "RANK" in os.environ and "MASTER_ADDR" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        from slowloop.pipeline.parallel import train_together
+
+        report = train_together(workspace, force=args.force)
+    else:
+        report = train(workspace, force=args.force)
+    if report is None:  # Rank 0 speaks for all.
+        return
     show(release_lines(report.release))
     show(update_lines(report.update) if report.update else [readiness_line(report.readiness)])
     show(notice_lines(workspace))

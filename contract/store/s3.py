@@ -1,6 +1,7 @@
 """A store under an S3 prefix. Endpoint and keys come from the usual AWS variables and files."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -29,21 +30,24 @@ class S3Store(Store):
         self._prefix = f"{prefix}/" if prefix else ""
         self.url = f"s3://{self._bucket}/{prefix}".rstrip("/")
         self._options = options
-        self._filesystem: Any = None
+        self._filesystems: dict[int, Any] = {}  # By process: a forked child cannot use its parent's connections.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_filesystems": {}}
 
     @property
     def _s3(self) -> Any:
-        if self._filesystem is None:
+        if (process := os.getpid()) not in self._filesystems:
             try:
                 import s3fs
             except ImportError as error:
                 raise UsageError("An s3:// store needs the s3fs package: pip install s3fs") from error
             options = {"config_kwargs": _TIMEOUTS, **self._options}
-            self._filesystem = s3fs.S3FileSystem(
+            self._filesystems[process] = s3fs.S3FileSystem(
                 use_listings_cache=False, max_concurrency=1, skip_instance_cache=True, **options
             )
-            self._filesystem.retries = 3
-        return self._filesystem
+            self._filesystems[process].retries = 3
+        return self._filesystems[process]
 
     def read(self, key: str) -> bytes:
         return self._get(key)

@@ -71,7 +71,9 @@ class Table:
         """As `read`, for rows in rising order, in blocks of bounded size."""
 
         def wanted(name: str) -> bool:
-            return columns is None or name in columns or name in schema.INDEX_COLUMNS
+            if columns is None or name in columns or name in schema.INDEX_COLUMNS:
+                return True
+            return name == "action" and "applied_action" in columns  # It stands in where a part has none.
 
         for start, group, inside in self._row_groups(parts, rows, wanted):
             block = schema.from_arrow(group, *self._spaces)
