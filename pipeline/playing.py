@@ -6,10 +6,33 @@ from typing import Any
 import numpy as np
 
 from slowloop.contract.errors import UsageError
+from slowloop.contract.guards import Guards
 from slowloop.contract.gym_envs import mask_of, require_same_spaces
 from slowloop.contract.policy import Policy
+from slowloop.contract.spaces import Array, leaf_values, leaves, to_batch, to_user
 
 MAX_EPISODE_STEPS = 1_000_000
+
+
+class GuardedActions:
+    """Turns a policy's actions into what its guards would send, over one episode."""
+
+    def __init__(self, policy: Policy, previous: Array | None = None) -> None:
+        self._observation, self._action = policy.observation_space, policy.action_space
+        settings = policy.bundle.guards
+        self._guards = Guards.from_settings(settings, self._observation, self._action) if settings else None
+        self.previous = previous
+
+    def __call__(self, obs: Any, action: Any) -> Any:
+        if self._guards is None:
+            return action
+        seen = to_batch(self._observation, obs, "observation")[0]
+        flat = np.concatenate([leaf_values(seen, path).ravel() for path, _ in leaves(self._observation)])
+        if self._guards.fallback is not None and not self._guards.accepts(flat):
+            self.previous = self._guards.fallback
+        else:
+            self.previous = self._guards.limit(to_batch(self._action, action, "action")[0], self.previous)
+        return to_user(self._action, self.previous, single=True)
 
 
 @dataclass(frozen=True)
@@ -23,7 +46,7 @@ class Evaluation:
 
 
 def evaluate(policy: Policy, env: Any, *, episodes: int, seed: int) -> Evaluation:
-    """Deterministic play: the most likely action at every step, and episode i reset with seed + i."""
+    """Deterministic play: the most likely action at every step, behind the guards, and episode i reset with seed + i."""
     require_same_spaces(env, policy.observation_space, policy.action_space)
     played = [_play_episode(policy, env, seed + episode) for episode in range(episodes)]
     return Evaluation([total for total, _ in played], [length for _, length in played])
@@ -31,9 +54,10 @@ def evaluate(policy: Policy, env: Any, *, episodes: int, seed: int) -> Evaluatio
 
 def _play_episode(policy: Policy, env: Any, seed: int) -> tuple[float, int]:
     (obs, info), state, total = env.reset(seed=seed), None, 0.0
+    guarded = GuardedActions(policy)
     for length in range(1, MAX_EPISODE_STEPS + 1):
         action, state = policy.step(obs, mask=mask_of(info), state=state)
-        obs, reward, terminated, truncated, info = env.step(action)
+        obs, reward, terminated, truncated, info = env.step(guarded(obs, action))
         total += float(reward)
         if terminated or truncated:
             return total, length

@@ -12,6 +12,7 @@ from slowloop.contract.gym_envs import mask_of, require_same_spaces
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import to_plain
 from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.playing import GuardedActions
 from slowloop.pipeline.problems import FileRefusedError
 from slowloop.pipeline.readiness import readiness
 from slowloop.pipeline.training import TrainReport, train
@@ -33,18 +34,20 @@ class SimulatedRig:
         self._generator = np.random.default_rng([seed, 1])
         self._obs, self._info = env.reset(seed=seed)
         self._state: Any = None
+        self._last_sent: Any = None
         self._episode = self._step = self.steps_played = 0
 
     def play(self, policy: Policy, count: int, unit: str = "steps") -> bytes:
         """JSON Lines for this many steps or episodes."""
         rows: list[dict[str, Any]] = []
-        first_episode = self._episode
+        first_episode, guarded = self._episode, GuardedActions(policy, self._last_sent)
         while (len(rows) if unit == "steps" else self._episode - first_episode) < count:
-            rows.append(self._take_step(policy))
+            rows.append(self._take_step(policy, guarded))
+        self._last_sent = guarded.previous
         rows[-1].setdefault("next_obs", to_plain(self._obs))
         return msgspec.json.Encoder().encode_lines(rows)
 
-    def _take_step(self, policy: Policy) -> dict[str, Any]:
+    def _take_step(self, policy: Policy, guarded: GuardedActions) -> dict[str, Any]:
         mask = mask_of(self._info)
         row = {"source": self._source, "episode": self._episode, "step": self._step, "obs": to_plain(self._obs)}
         if mask is not None:
@@ -53,13 +56,17 @@ class SimulatedRig:
             row["state"] = to_plain(self._state.ravel())
         action, self._state = policy.step(self._obs, True, mask=mask, state=self._state, generator=self._generator)
         row |= {"action": to_plain(action), "policy_version": policy.version}
-        self._obs, reward, terminated, truncated, self._info = self._env.step(action)
+        sent = guarded(self._obs, action)
+        if sent is not action:
+            row["applied_action"] = to_plain(sent)
+        self._obs, reward, terminated, truncated, self._info = self._env.step(sent)
         row |= {"reward": float(reward), "terminated": bool(terminated), "truncated": bool(truncated)}
         self._step, self.steps_played = self._step + 1, self.steps_played + 1
         if terminated or truncated:
             row["next_obs"] = to_plain(self._obs)
             self._obs, self._info = self._env.reset()
             self._episode, self._step, self._state = self._episode + 1, 0, None
+            guarded.previous = None
         return row
 
 
