@@ -23,6 +23,8 @@ def check_parts(store: Store, history: History, report: VerifyReport, workspace:
     whole = True
     for part in history.parts:
         report.checked["table_parts"] += 1
+        if not history.whole and store.info(part.key) is None:
+            continue  # An entry that cannot be read may have replaced it.
         if fault := checksum_fault(store, part.key, part.sha256):
             fault += f" (rows {part.first_row:,} to {part.first_row + part.rows - 1:,} of the table)"
             if workspace is None or not report.may_repair:
