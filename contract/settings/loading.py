@@ -71,6 +71,8 @@ def _explain(fault: Any) -> str:
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "missing":
         return f"{place} is missing. Add it."
+    if fault["input"] is None and place:
+        return f"{place} has no value. Give one, or remove the line."
     if isinstance(fault["input"], str) and re.fullmatch(r"[-+]?[0-9]+,[0-9]+", fault["input"]):
         return f"{place}: {fault['input']} is not a number. Use a decimal point, and no commas."
     text = str(cause) if cause else f"{fault['msg']}, not {fault['input']!r:.60}"

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.problems import FileRefusedError
-from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, refusal, refuse_rows, shown
+from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, refusal, refuse_rows, shown
 
 TRUE_WORDS = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar")
 FALSE_WORDS = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar")
@@ -19,6 +20,7 @@ BLANK_WORDS = ("", "null", "none", "na", "n/a", "<na>")
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ,.'_])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_WITH_DECIMALS = re.compile(r"[-+\u2212]?[0-9 .,]*?([.,])[0-9]+([eE][-+]?[0-9]+)?")
 _EXACT_INTEGERS = 2**53
 
 
@@ -27,7 +29,7 @@ class Column:
     name: str
     data: pa.Array
     lines: Array
-    decimal: str | None = None
+    decimal: DecimalMark = field(default_factory=DecimalMark)
     per_row: int = 1  # More than one for the elements of a vector, laid end to end.
 
     def refusal(self, index: int, cause: str, remedy: str) -> FileRefusedError:
@@ -136,7 +138,10 @@ def distinct(data: pa.Array) -> tuple[list[str], Array]:
     if data.null_count == len(data):
         return [""], np.zeros(len(data), np.int32)
     encoded = data.dictionary_encode(null_encoding="encode")
-    words = ["" if word is None else str(word).strip() for word in encoded.dictionary.to_pylist()]
+    words = [
+        "" if word is None else unicodedata.normalize("NFC", str(word).strip())
+        for word in encoded.dictionary.to_pylist()
+    ]
     return words, encoded.indices.to_numpy()
 
 
@@ -148,6 +153,23 @@ def integer_in(word: str) -> int | None:
     if re.fullmatch(r"[0-9]\.[0-9]{1,20}[eE]\+[0-9]{2}", word) and (number := Decimal(word)) < _EXACT_INTEGERS:
         return int(number) if number % 1 == 0 else None  # As numpy.savetxt writes it.
     return None
+
+
+def shown_decimal_mark(words: Iterable[str]) -> str | None:
+    """The decimal mark, if some number shows it beyond doubt and none shows the other."""
+    marks = {
+        found[1]
+        for word in words
+        if not EITHER_MARK.fullmatch(word)
+        and (found := _WITH_DECIMALS.fullmatch(word[:60]))
+        and word.count(found[1]) == 1
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def number_as_text(value: float) -> str:
+    """With its point beyond doubt."""
+    return repr(value) + "0" * bool(EITHER_MARK.fullmatch(repr(value)))
 
 
 def _flag(word: str, default: bool) -> float:
@@ -163,26 +185,29 @@ def _parse_numbers(column: Column) -> pa.Array:
     text = pc.utf8_trim_whitespace(column.data)
     text = pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text)
     try:
-        if column.decimal != ",":
+        if column.decimal.mark != ",":
             return text.cast(pa.float64())
         if not pc.any(pc.match_substring(text, ".")).as_py():
             return pc.replace_substring(text, ",", ".").cast(pa.float64())
     except pa.ArrowInvalid:
         pass
-    return pa.array([_parse_number(cell, index, column) for index, cell in enumerate(text.to_pylist())], pa.float64())
+    words = text.to_pylist()
+    # The other mark groups thousands only on the mapping's word, or where this very column bears that out.
+    sure = column.decimal.is_set or shown_decimal_mark(filter(None, words)) == column.decimal.mark is not None
+    return pa.array([_parse_number(word, index, column, sure) for index, word in enumerate(words)], pa.float64())
 
 
-def _parse_number(cell: str | None, index: int, column: Column) -> float | None:
+def _parse_number(cell: str | None, index: int, column: Column, sure_of_mark: bool) -> float | None:
     text = unicodedata.normalize("NFKC", cell or "").replace("\u2212", "-").lower()
     if text in BLANK_WORDS:
         return None
     if text in ("true", "false"):
         return float(text == "true")
-    if EITHER_MARK.fullmatch(text) and (column.decimal or ".") not in text:
-        if column.decimal is None:
+    if EITHER_MARK.fullmatch(text) and (column.decimal.mark or ".") not in text:
+        if not sure_of_mark:
             raise column.refusal(
                 index,
-                f"{shown(cell)} is ambiguous: its comma may be a decimal mark, or may group thousands.",
+                f"{shown(cell)} is ambiguous: its mark may begin the decimals, or may group thousands.",
                 f'Set `decimal: ","` or `decimal: "."` {IN_MAPPING}.',
             )
         return float(re.sub("[.,]", "", text))

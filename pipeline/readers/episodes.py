@@ -32,7 +32,7 @@ class _Assembly:
         self.stream = self.steps.source if rows.env_index is None else groups(self.steps.source, rows.env_index)
         self.keep = np.ones(len(self.steps), bool)
         self.earlier_rewards: Steps | None = None
-        self.warnings: list[Problem] = []
+        self.warnings = list(rows.warnings)
 
     def run(self) -> tuple[Steps, list[Problem]]:
         lone_done = self._read_done()
@@ -116,6 +116,9 @@ class _Assembly:
         steps = self.steps
         rows = np.flatnonzero(self.keep & (steps.kind != Kind.REWARD))
         rewards, before = steps.reward[rows], self.index.find(Kind.STEP, rows, -1)
+        if self.mapping.end_of_file != "continues":
+            last = self.index.first_and_last_steps()[1]
+            steps.kind[last[self.index.find(Kind.CLOSING, last, 1) < 0]] = Kind.CLOSING
         steps.kind[self.ends] = Kind.CLOSING
         steps.reward[rows] = np.nan
         steps.reward[before[before >= 0]] = rewards[before >= 0]
@@ -182,11 +185,10 @@ class _Assembly:
 
     def _settle_endings(self, lone_done: str | None) -> None:
         steps, mapping = self.steps, self.mapping
-        last = self.index.last_steps()
-        lengths = np.bincount(self.index.episode[steps.is_step & self.keep])[self.index.episode[last]]
-        if "step" in self.spelled:  # The episode may have begun in an earlier file.
-            first = steps.step[last] - lengths + 1
-            lengths = steps.step[last] + 1 - (first > 0).all() * (first == 1).any()
+        first, last = self.index.first_and_last_steps()
+        lengths = steps.step[last] - steps.step[first] + 1
+        if steps.sources != (ANONYMOUS,):  # An episode may have begun in an earlier file.
+            lengths = steps.step[last] + (steps.step[first].min(initial=2) != 1)
         if mapping.time_limit:
             timed_out = last[(lengths == mapping.time_limit) & (steps.terminated[last] | ~self.ends[last])]
             timed_out = timed_out[~steps.terminated[timed_out]] if "truncated" in self.spelled else timed_out

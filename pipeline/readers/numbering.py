@@ -51,7 +51,7 @@ def number_episodes(steps: Steps, stream: Array, ends: Array, starts: Array | No
     begins = is_step & (ends | (steps.kind == Kind.CLOSING))[previous]
     if step_column is not None:
         step = steps.step
-        if _one_shuffled_episode(steps, stream, ends):
+        if starts is None and _one_shuffled_episode(steps, stream, ends):
             return np.zeros(len(steps), np.int64)
         back = (step < step[previous]) & (previous >= 0)
         refuse_rows(
@@ -61,8 +61,9 @@ def number_episodes(steps: Steps, stream: Array, ends: Array, starts: Array | No
             "Add an episode column, or put the rows in order.",
             step_column,
         )
-        repeated = (step == step[previous]) & (step > 1)
-        resumed = (step == step[previous] + 1) & ~is_step[previous] & ~(ends | ends[previous])[previous]
+        # A row that comes twice, or a step after a closing row that ended nothing, begins no episode.
+        repeated = (step == step[previous]) & (step > 1) & is_step[previous]
+        resumed = (step >= step[previous]) & ~is_step[previous] & ~(ends | ends[previous])[previous]
         begins = (begins & ~repeated & ~resumed) | back
     if starts is not None:
         begins |= starts
@@ -113,7 +114,8 @@ class Index:
             self._sorted[kind] = indices, keys
         return self._sorted[kind]
 
-    def last_steps(self) -> Array:
-        """The row of each episode's highest step."""
+    def first_and_last_steps(self) -> tuple[Array, Array]:
+        """The rows of each episode's lowest and highest step."""
         indices, keys = self.in_order(Kind.STEP)
-        return np.asarray(indices[np.diff(keys >> STEP_BITS, append=-1) != 0])
+        changes = np.diff(keys >> STEP_BITS, prepend=-1, append=-1) != 0
+        return indices[changes[:-1]], indices[changes[1:]]

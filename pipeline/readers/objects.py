@@ -128,6 +128,6 @@ def _join(parts: list[pa.Array]) -> pa.ChunkedArray:
 
 
 def _as_text(value: Any) -> str | None:
-    if value is None:
-        return None
+    if value is None or isinstance(value, float):
+        return None if value is None else cells.number_as_text(value)
     return value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value, default=str)

@@ -28,13 +28,19 @@ class Request:
     sibling: Sibling | None = None
 
 
+@dataclass(frozen=True)
+class DecimalMark:
+    mark: str | None = None  # None if neither the file nor its mapping shows it.
+    is_set: bool = False  # By the mapping, so the other mark surely groups thousands.
+
+
 @dataclass
 class RawTable:
     columns: dict[str, pa.ChunkedArray]
     lines: Array  # Each row's number, as an editor or a spreadsheet shows it.
     from_text: bool = False  # So its numbers may have been rounded.
     untyped: bool = False  # Its cells are text, whether or not they hold numbers.
-    decimal: str | None = None  # The decimal mark, where the file or its mapping shows it.
+    decimal: DecimalMark = field(default_factory=DecimalMark)
     declared_spaces: dict[str, Any] = field(default_factory=dict)  # Specs of "observation" and "action".
     places: list[tuple[int, str]] = field(default_factory=list)  # The first row and the name of each episode's group.
     warnings: list[Problem] = field(default_factory=list)

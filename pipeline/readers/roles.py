@@ -84,6 +84,12 @@ class ColumnFinder:
         self.taken.update(found)
         return found
 
+    def find_whole(self, role: str) -> list[str]:
+        """A column under the role's own name, where a dict's parts were expected."""
+        found = self._one(role)
+        self.taken.update(found)
+        return found
+
     def parts_of(self, role: str) -> list[str]:
         """The columns named `role.something`, which make up a dict."""
         for spelling in _as_list(self._mapped.get(role, list(_SPELLINGS[role]))):

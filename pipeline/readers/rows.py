@@ -1,5 +1,6 @@
 """One validated row for each row of a file. What rows mean to each other is left to `episodes`."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,13 @@ import pyarrow as pa
 
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.settings import Experiment
-from slowloop.contract.spaces import Array, Box, MultiBinary, Space, item_dtype, leaf_values, leaves, zeros
+from slowloop.contract.spaces import Array, Box, Dict, MultiBinary, Space, item_dtype, leaf_values, leaves, zeros
+from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers import cells, extras, limits, times
 from slowloop.pipeline.readers.cells import Column
 from slowloop.pipeline.readers.names import is_from_collector
 from slowloop.pipeline.readers.objects import spread_objects
-from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal, refuse_rows
+from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal, refuse_rows, shown
 from slowloop.pipeline.readers.roles import ColumnFinder
 from slowloop.pipeline.readers.vectors import Gaps, first_shape, read_leaf, snap_to_bounds
 from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Kind, Steps, episode_number
@@ -49,6 +51,7 @@ class Rows:
     done: Array | None
     episode_start: Array | None
     env_index: Array | None
+    warnings: list[Problem]
 
 
 def read_rows(table: RawTable, request: Request, experiment: Experiment) -> Rows:
@@ -63,6 +66,7 @@ class _RowReader:
         self.from_collector = is_from_collector(request.key)
         self.finder = ColumnFinder(table.columns, request.mapping.columns)
         self.spelled: dict[str, str] = {}
+        self.warnings: list[Problem] = []
         self.extras: dict[str, pa.Array] = {}
 
     def read(self) -> Rows:
@@ -84,13 +88,15 @@ class _RowReader:
         env_index = cells.labels(column)[1] if (column := self._column("env_index")) else None
         for name, data in table.columns.items():
             if name not in self.finder.taken or name == self.spelled.get("env_index"):
-                self.extras.setdefault(name, extras.storable(data, guess_numbers=table.untyped))
+                self.extras.setdefault(
+                    name.encode(errors="replace").decode(), extras.storable(data, guess_numbers=table.untyped)
+                )
         steps = Steps.build(
             len(table), experiment.observation, experiment.action, sources, **columns, extras=self.extras
         )
         optional = {"next_obs": next_obs, "done": done, "episode_start": episode_start}
         given: dict[str, Any] = {role: value if role in self.spelled else None for role, value in optional.items()}
-        return Rows(steps, self.spelled, **given, env_index=env_index)
+        return Rows(steps, self.spelled, **given, env_index=env_index, warnings=self.warnings)
 
     def _column(self, role: str) -> Column | None:
         for name in self.finder.find(role):
@@ -106,6 +112,12 @@ class _RowReader:
         found = {path: self.finder.find(role, path, leaf.names) for path, leaf in leaves(space)}
         count = len(self.table)
         batch, gaps, blank, usable = zeros(space, count), [], np.ones(count, bool), np.ones(count, bool)
+        whole = self.finder.find_whole(role) if isinstance(space, Dict) and not any(found.values()) else []
+        if whole and self.table.columns[whole[0]].null_count < count:
+            keys = listed(".".join(path) for path in found)
+            raise refusal(
+                f"The {what} is a dict, and this column holds none.", f"Write an object with: {keys}.", column=whole[0]
+            )
         if not any(found.values()):
             return Values(batch, [], blank, ~usable)
         for path, leaf in leaves(space):
@@ -181,6 +193,7 @@ class _RowReader:
         blank = np.array([not name for name in names])[codes]
         name = self.spelled.setdefault(role, role)
         refuse_rows(blank, self.table.lines, f"The {role} is blank.", "Fill it in on every row.", name)
+        self.warnings += _look_alikes(names, codes, self.table.lines, name)
         return names, codes
 
     def _scalars(self, columns: dict[str, Any]) -> None:
@@ -253,3 +266,15 @@ class _RowReader:
         columns["kind"] = np.where(is_step, Kind.STEP, Kind.CLOSING).astype(np.int8)
         columns["kind"][bare & rewarded & ~ends] = Kind.REWARD
         columns["observed"] = obs.usable
+
+
+def _look_alikes(names: list[str], codes: Array, lines: Array, column: str) -> list[Problem]:
+    seen: dict[str, str] = {}
+    for code, name in enumerate(names):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            cause = f"{shown(name)} and {shown(other)} look alike, and are read as different names."
+            return [
+                Problem(cause, "If they are the same, spell them alike.", int(lines[np.argmax(codes == code)]), column)
+            ]
+    return []

@@ -11,7 +11,7 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.problems import FileRefusedError
 from slowloop.pipeline.readers import cells
 from slowloop.pipeline.readers.cells import Column
-from slowloop.pipeline.readers.raw import IN_MAPPING, shown
+from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, shown
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _CLOCK = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
@@ -53,7 +53,7 @@ def seconds(column: Column, date_order: str | None) -> Array:
 def _holds_numbers(column: Column) -> bool:
     first = column.data.drop_null().slice(0, 5)
     try:
-        cells.numbers(Column(column.name, first, column.lines, "."))
+        cells.numbers(Column(column.name, first, column.lines, DecimalMark(".", is_set=True)))
     except FileRefusedError:
         return False
     return True

@@ -14,7 +14,8 @@ from slowloop.pipeline.readers.cells import Column
 from slowloop.pipeline.readers.raw import RawTable, listed, refusal, refuse_rows
 
 _ELEMENTS_AT_ONCE = 2**21  # Bounds the working memory for a column of images.
-_WRAPPING = r"(?i),\s*dtype=[\w.]+|(np\.|numpy\.)?(array|tensor|u?int\d+|float\d+)\(|[\[\](){}]"
+_WRAPPING = r"(?i),\s*dtype=[\w.]+|(np\.|numpy\.)?(array|tensor|u?int\d+|float\d+)\(|[\[\](){}\x22']"
+_BRACKETED = r"[\[{]|\w\(|,\s*\)|\(.*,\s"  # Not (0.5), which is how accountants write -0.5.
 _CHECK_SPACE = "Mend the file, or the space in experiment.yaml."
 
 
@@ -60,7 +61,7 @@ def first_shape(table: RawTable, name: str) -> tuple[int, ...]:
         return ()
     data, shape = cells.unwrapped(column.slice(pc.index(column.is_valid(), True).as_py(), 1).combine_chunks()), []
     if cells.is_text(data.type):
-        lists = _split(data, table.decimal)
+        lists = _split(data, table.decimal.mark)
         return () if lists is None else (max(len(lists[0]), 1),)
     if images.is_binary(data.type):
         return images.shape_of(data[0].as_py())
@@ -82,7 +83,7 @@ def _chunks(table: RawTable, name: str, width: int) -> Iterator[tuple[int, Colum
 def _elements(column: Column, shape: tuple[int, ...], what: str) -> tuple[Array | None, Column]:
     """The rows that hold a value (None for all of them), and their elements laid end to end."""
     data, size, lines, rows = column.data, math.prod(shape), column.lines, None
-    if cells.is_text(data.type) and (lists := _split(data, column.decimal, size)) is not None:
+    if cells.is_text(data.type) and (lists := _split(data, column.decimal.mark, size)) is not None:
         data = lists
     if images.is_binary(data.type):
         data = images.pixels(column, size)
@@ -117,12 +118,12 @@ def _elements(column: Column, shape: tuple[int, ...], what: str) -> tuple[Array 
 
 def _split(text: pa.Array, decimal: str | None, size: int | None = None) -> pa.Array | None:
     """Lists of words, or None if the cells hold single numbers."""
-    marks = r"[\[({]" if size == 1 else r"[\[({;]|[0-9.]\s+[-+.]?[0-9]|,.*,|\..*,.*\."
+    marks = _BRACKETED if size == 1 else rf"{_BRACKETED}|;|[0-9.]\s+[-+.]?[0-9]|,.*,|\..*,.*\."
     if (size or 1) == 1 and not pc.any(pc.match_substring_regex(text, marks)).as_py():
         return None
     bare = pc.replace_substring_regex(text, _WRAPPING, " ")
-    if decimal != "," or pc.any(pc.match_substring_regex(bare, r",\s|\.")).as_py():
-        bare = pc.replace_substring(bare, ",", ";")
+    has_decimal_commas = decimal == "," and not pc.any(pc.match_substring(bare, ".")).as_py()
+    bare = pc.replace_substring_regex(bare, r",\s" if has_decimal_commas else ",", ";")
     bare = pc.replace_substring_regex(pc.utf8_trim_whitespace(bare), r"\s*;\s*|\s+", ";")
     bare = pc.replace_substring_regex(bare, ";$", "")  # As in Python's "(1,)".
     blank = pc.is_in(pc.utf8_lower(bare), pa.array(cells.BLANK_WORDS, bare.type))
@@ -159,6 +160,7 @@ def snap_to_bounds(actions: Array, box: Box, *, from_text: bool) -> None:
     flat = actions.reshape(len(actions), box.size)
     for element, (low, high) in enumerate(zip(*box.bounds(), strict=True)):
         values = flat[:, element]
+        inside = values[(values != low) & (values != high)] if from_text else values
         for bound in filter(math.isfinite, (low, high)):
             values[values == np.float32(bound)] = bound
             reach = 0.02 * min(abs(bound), high - low)
@@ -166,7 +168,7 @@ def snap_to_bounds(actions: Array, box: Box, *, from_text: bool) -> None:
                 rounded = values.dtype.type(f"{bound:.{digits}g}")
                 if rounded == bound or abs(rounded - bound) > reach or not (hits := values == rounded).any():
                     continue
-                if digits >= 6 or _keeps_at_most(values[values != bound], digits, bound):
+                if digits >= 6 or _keeps_at_most(inside, digits, bound):
                     values[hits] = bound
 
 

@@ -1,13 +1,19 @@
-"""Small trajectory files in every table format, for the readers' tests."""
+"""Small trajectory files in every format, for the readers' tests."""
 
+import base64
 import csv
 import io
 import json
+import pickle
 
+import h5py
+import lz4.frame
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 
 from slowloop.contract.settings import Experiment
 from slowloop.pipeline.problems import FileRefusedError
@@ -77,6 +83,39 @@ def as_csv(rows, separator=","):
     return text.getvalue().encode()
 
 
+def as_workbook(**sheets):
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(sink)
+    return sink.getvalue()
+
+
+def as_npz(arrays):
+    np.savez(sink := io.BytesIO(), **arrays)
+    return sink.getvalue()
+
+
+def as_hdf5(arrays):
+    with h5py.File(sink := io.BytesIO(), "w") as file:
+        file.update(arrays)
+    return sink.getvalue()
+
+
+def as_mat(arrays, **options):
+    scipy.io.savemat(sink := io.BytesIO(), arrays, **options)
+    return sink.getvalue()
+
+
+def packed(value):
+    """As RLlib compresses a column."""
+    return base64.b64encode(lz4.frame.compress(pickle.dumps(value))).decode()
+
+
+ARRAY_WRITERS = {"npz": as_npz, "hdf5": as_hdf5, "mat": as_mat}
 WRITERS = {"jsonl": as_jsonl, "csv": as_csv, "parquet": as_parquet}
 every_format = pytest.mark.parametrize("ending", WRITERS)
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.readers import limits
 from slowloop.pipeline.readers.formats.compression import GZIP_MAGIC, gunzip
-from slowloop.pipeline.readers.raw import RawTable, Request, refusal
+from slowloop.pipeline.readers.raw import DecimalMark, RawTable, Request, refusal
 
 _BY_ENDING = {
     ending: module
@@ -50,5 +50,7 @@ def read_table(data: bytes, request: Request) -> RawTable:
     if not data:
         raise FileIncompleteError("it is empty")
     table: RawTable = importlib.import_module(f"{__name__}.{module}").read(data, request)
+    if request.mapping.decimal:
+        table.decimal = DecimalMark(request.mapping.decimal, is_set=True)
     limits.check_table_size(len(table), len(table.columns))
     return table

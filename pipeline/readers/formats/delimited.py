@@ -18,7 +18,7 @@ from slowloop.pipeline.readers import cells, limits
 from slowloop.pipeline.readers.formats import grid
 from slowloop.pipeline.readers.formats.grid import Header, Row
 from slowloop.pipeline.readers.formats.text import as_utf8, line_starts
-from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, refusal
+from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, Request, refusal
 from slowloop.pipeline.readers.roles import Vocabulary
 
 _SEPARATORS = ",;\t| "
@@ -41,12 +41,17 @@ def read(data: bytes, request: Request) -> RawTable:
         raise FileIncompleteError("its first line has no line end yet")
     separator, header, head = _find_layout(data, starts, request, vocabulary)
     sample = [(line, row) for line, row in head if header.last_line < line <= complete and not grid.is_filler(row)]
-    decimal = request.mapping.decimal or grid.decimal_mark(header, sample, vocabulary)
+    decimal = request.mapping.decimal or grid.decimal_mark(header, sample)
 
     def read_up_to(last: int) -> RawTable:
         body = memoryview(data)[starts[min(header.last_line, last)] : starts[last]]
-        types = _column_types(header, sample, vocabulary, decimal)
-        table = _read_regular(body, starts[header.last_line : last + 1], separator, header, types)
+        types = _column_types(header, sample, decimal)
+        is_quote_open = data.count(b'"', starts[last - 1], starts[last]) % 2  # Arrow would close it in silence.
+        table = (
+            None
+            if is_quote_open
+            else _read_regular(body, starts[header.last_line : last + 1], separator, header, types)
+        )
         return table or grid.table_from_rows(header, _rows(body, separator, header.last_line + 1))
 
     last, waiting, unterminated = len(starts) - 1, None, None
@@ -65,7 +70,7 @@ def read(data: bytes, request: Request) -> RawTable:
         if complete == len(starts) - 1 or last - line > grid.HEAD_ROWS:
             raise refusal("A quote opens on this row and is never closed.", "Close it, or remove it.", line) from None
         table, waiting, unterminated = read_up_to(line - 1), f"line {line} is cut short", None
-    table.decimal, table.waiting = decimal, waiting
+    table.decimal, table.waiting = DecimalMark(decimal), waiting
     if unterminated and len(table) and (table.lines[-1] == unterminated or last_text.count('"') % 2):
         table.unterminated_line = int(table.lines[-1])
     return table
@@ -147,11 +152,10 @@ def _is_cut_short(text: str, separator: str, header: Header) -> bool:
     return bool("".join(header.names[len(row) :])) or (bool(row[-1]) and _CUT_CELL.fullmatch(row[-1]) is not None)
 
 
-def _column_types(header: Header, sample: list[Row], vocabulary: Vocabulary, decimal: str | None) -> list[pa.DataType]:
+def _column_types(header: Header, sample: list[Row], decimal: str | None) -> list[pa.DataType]:
     """Numbers and flags are parsed as they are read, where the first rows show that they are plainly written."""
     types = []
-    for index, name in enumerate(header.names):
-        role = vocabulary.role_of(name)
+    for index, role in enumerate(header.roles):
         words = [row[index] for _, row in sample[:10] if index < len(row) and row[index]]
         if role in _FLOAT_ROLES and decimal != "," and words and all(map(cells.NUMBER.fullmatch, words)):
             types.append(pa.float64())

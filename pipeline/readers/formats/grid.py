@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers import cells, limits
-from slowloop.pipeline.readers.raw import RawTable, named_columns, refusal
+from slowloop.pipeline.readers.raw import PROBLEMS_SHOWN, RawTable, named_columns, refusal
 from slowloop.pipeline.readers.roles import Vocabulary
 
 HEAD_ROWS = 200  # The header is looked for in this many rows.
 _ROWS_AT_ONCE = 20_000
 _NUMERIC_ROLES = ("obs", "action", "reward", "next_obs", "step")
+_COMMENT_MARKS = ("#", "//", "%", "```")
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A|#+)")
 _SUMMARIES = ("total", "totals", "grand total", "sum", "subtotal", "average", "mean")
 _HAS_VALUE = re.compile(
     r"^[\s\[({+\u2212-]*[.,]?\d(?!/[a-z])|^(true|false|nan)$|^(array|tensor|np\.\w+)\(", re.IGNORECASE
@@ -28,6 +30,7 @@ Row = tuple[int, list[str]]  # Its line number, and its cells.
 class Header:
     line: int
     names: list[str]
+    roles: list[str | None]  # As far as the names alone tell.
     last_line: int  # Of the header and any rows of units under it.
     score: tuple[int, int]  # To choose among separators, or among worksheets.
 
@@ -50,7 +53,8 @@ def find_header(head: Sequence[Row], vocabulary: Vocabulary) -> Header | None:
     line, row = head[position]
     names = [cell.strip() for cell in row]
     names[0] = names[0].lstrip("#%").strip() or names[0]  # numpy.savetxt writes its header as a comment.
-    numeric = [index for index, name in enumerate(names) if vocabulary.role_of(name) in _NUMERIC_ROLES]
+    roles = [vocabulary.role_of(name) for name in names]
+    numeric = [index for index, role in enumerate(roles) if role in _NUMERIC_ROLES]
     last_line, unit_rows = line, 0
     for below_line, below in head[position + 1 :]:
         if not is_filler(below):
@@ -59,32 +63,21 @@ def find_header(head: Sequence[Row], vocabulary: Vocabulary) -> Header | None:
                 break
             unit_rows += 1
         last_line = below_line
-    return Header(line, names, last_line, score)
+    return Header(line, names, roles, last_line, score)
 
 
 def is_filler(row: list[str]) -> bool:
-    """An empty row, a comment or a rule."""
-    first = row[0].lstrip() if row else ""
-    if first.startswith(("#", "//", "%", "```")):
-        return not re.fullmatch(r"#(\d+|[A-Z/0]+[!?]|N/A|#+)", first) or len(row) == 1  # Run #3, or #DIV/0!
+    """An empty row, a rule, or a comment that could not be taken for data."""
+    if row and row[0].lstrip().startswith(_COMMENT_MARKS):
+        return sum(map(_is_value, row[1:20])) < 2
     return not "".join(row).strip(" \t\xa0-=")
 
 
-def is_summary(row: list[str]) -> bool:
-    return next((cell for cell in row if cell), "").strip(" :").lower() in _SUMMARIES
-
-
-def decimal_mark(header: Header, rows: Iterable[Row], vocabulary: Vocabulary) -> str | None:
-    """The mark that the numbers use, if some number shows it beyond doubt and none shows the other."""
-    marks = set()
-    wanted = [index for index, name in enumerate(header.names[:200]) if vocabulary.role_of(name) in _NUMERIC_ROLES]
-    for _, row in rows:
-        for cell in (row[index].strip() for index in wanted or range(len(row)) if index < len(row)):
-            if not cells.EITHER_MARK.fullmatch(cell) and (
-                found := re.fullmatch(r"[-+\u2212]?[\d .,]*?([.,])\d+([eE][-+]?\d+)?", cell[:60])
-            ):
-                marks |= {found[1]} if cell.count(found[1]) == 1 else set()
-    return marks.pop() if len(marks) == 1 else None
+def decimal_mark(header: Header, rows: Iterable[Row]) -> str | None:
+    wanted = [index for index, role in enumerate(header.roles[:200]) if role in _NUMERIC_ROLES]
+    return cells.shown_decimal_mark(
+        row[index].strip() for _, row in rows for index in wanted or range(len(row)) if index < len(row)
+    )
 
 
 def table_from_rows(header: Header, rows: Iterable[Row]) -> RawTable:
@@ -92,10 +85,19 @@ def table_from_rows(header: Header, rows: Iterable[Row]) -> RawTable:
     width, warnings, lines = len(header.names), [], []
 
     def data_rows() -> Iterable[list[str]]:
+        first_is_marked = None
         for line, row in rows:
-            if is_filler(row) or [cell.strip() for cell in row[1:]] == header.names[1:] != []:
+            if is_filler(row) or (row[1:] and [cell.strip() for cell in row[1:]] == header.names[1:]):
                 continue  # A logger that restarts may write its header again.
-            if is_summary(row) and not all(cell.strip() for cell in row[:width]):
+            is_marked = row[0].lstrip().startswith(_COMMENT_MARKS) and not _SPREADSHEET_ERROR.fullmatch(row[0])
+            if is_marked and len(row) != width:
+                continue
+            first_is_marked = is_marked if first_is_marked is None else first_is_marked
+            # A source, a note, or the episodes of a whole file may be written as #3.
+            if is_marked and header.roles[0] not in (None, "source", *["episode"] * first_is_marked):
+                warnings.append(Problem("The row is commented out, and is skipped.", "", line))
+                continue
+            if _is_summary(row, header):
                 warnings.append(Problem("The row looks like a summary of the others, and is skipped.", "", line))
                 continue
             if len(row) != width and ("".join(row[width:]).strip() or "".join(header.names[len(row) :])):
@@ -114,7 +116,9 @@ def table_from_rows(header: Header, rows: Iterable[Row]) -> RawTable:
         for chunk, column in zip(chunks, zip(*block, strict=True), strict=True):
             chunk.append(pa.array([cell.strip() or None for cell in column], pa.string()))
     columns = with_names(header, [pa.chunked_array(chunk, pa.string()) for chunk in chunks])
-    return RawTable(columns, np.array(lines, np.int64), from_text=True, untyped=True, warnings=warnings[:1])
+    return RawTable(
+        columns, np.array(lines, np.int64), from_text=True, untyped=True, warnings=warnings[:PROBLEMS_SHOWN]
+    )
 
 
 def with_names(header: Header, columns: Sequence[pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
@@ -122,6 +126,14 @@ def with_names(header: Header, columns: Sequence[pa.ChunkedArray]) -> dict[str, 
     kept = [index for index, name in enumerate(header.names) if name or columns[index].null_count < len(columns[index])]
     names = [header.names[index] or f"column_{index + 1}" for index in kept]
     return named_columns(names, [columns[index] for index in kept], header.line)
+
+
+def _is_summary(row: list[str], header: Header) -> bool:
+    """A row that begins with a word such as "Total", unless that may be a source or a note on a real step."""
+    if next((cell for cell in row if cell), "").strip(" :").lower() not in _SUMMARIES:
+        return False
+    filled = {role for role, cell in zip(header.roles, row, strict=False) if _is_value(cell)}
+    return not filled >= {"obs", "step", "episode"} & set(header.roles) or header.roles[0] not in (None, "source")
 
 
 def _is_value(cell: str) -> bool:

@@ -30,7 +30,7 @@ class Unpacker:
         if not isinstance(value, str) or not value.startswith(_PACKED):
             return value
         try:
-            return plain_value(self._inflate(base64.b64decode(value)))
+            return plain_value(self._inflate(base64.b64decode(value.encode(errors="replace"), validate=True)))
         except NotPlainError as error:
             raise refusal(
                 f"The value is a pickle that {error}, and slowloop runs no pickle.", _CONVERT, line, column

@@ -4,18 +4,18 @@ import datetime
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice
 from typing import Any
 
 import openpyxl
 
 from slowloop.pipeline.problems import Problem
-from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers import cells, limits
 from slowloop.pipeline.readers.formats import grid
 from slowloop.pipeline.readers.formats.compression import open_zip
 from slowloop.pipeline.readers.formats.grid import Header, Row
-from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal
+from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, Request, listed, refusal
 from slowloop.pipeline.readers.roles import Vocabulary
 
 _EXCEL_ROWS = 2**20
@@ -35,9 +35,11 @@ def read(data: bytes, request: Request) -> RawTable:
         limits.check_file_size(sum(member.file_size for member in archive.infolist()), "The decompressed file")
         book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
         sheet, header = _choose_sheet(book, request)
-        table = grid.table_from_rows(
-            header, dropwhile(lambda row: row[0] <= header.last_line, _rows(sheet, len(header.names)))
-        )
+        text_cells = islice(_rows(sheet, 0, lambda value: value if isinstance(value, str) else ""), grid.HEAD_ROWS)
+        mark = request.mapping.decimal or grid.decimal_mark(header, text_cells)
+        rows = _rows(sheet, len(header.names), _text_beside_commas if mark == "," else _text)
+        table = grid.table_from_rows(header, dropwhile(lambda row: row[0] <= header.last_line, rows))
+        table.decimal = DecimalMark(mark)
         if found := _FORMULA_WITHOUT_VALUE.search(archive.read(sheet._worksheet_path)):
             cause = f"The formula in {found[1].decode()} has never been calculated, so it reads as blank."
             table.warnings.append(Problem(cause, "Open the workbook in a spreadsheet, and save it.", int(found[2])))
@@ -54,7 +56,7 @@ def _choose_sheet(book: Any, request: Request) -> tuple[Any, Header]:
     found = [
         (sheet, header)
         for sheet in sheets
-        if (header := grid.find_header(list(islice(_rows(sheet, 0), grid.HEAD_ROWS)), vocabulary))
+        if (header := grid.find_header(list(islice(_rows(sheet, 0, _text), grid.HEAD_ROWS)), vocabulary))
     ]
     if not found:
         raise refusal(
@@ -71,13 +73,17 @@ def _choose_sheet(book: Any, request: Request) -> tuple[Any, Header]:
     return max(found, key=lambda pair: pair[1].score)
 
 
-def _rows(sheet: Any, width: int) -> Iterator[Row]:
+def _rows(sheet: Any, width: int, as_text: Callable[[Any], str]) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some writers state a wrong size.
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
         if line > _EXCEL_ROWS:
             raise refusal(f"The sheet is past Excel's limit of {_EXCEL_ROWS:,} rows.", "Save it as CSV.")
         if values:
-            yield line, [*map(_text, values), *[""] * (width - len(values))]
+            yield line, [*map(as_text, values), *[""] * (width - len(values))]
+
+
+def _text_beside_commas(value: Any) -> str:
+    return cells.number_as_text(value) if isinstance(value, float) else _text(value)
 
 
 def _text(value: Any) -> str:
