@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from slowloop.contract import Policy
+from slowloop.contract.errors import DataError, UsageError
+from slowloop.pipeline import external, publish_policy
+from slowloop.pipeline.training import train
+from tests.support.tables import CAMERA_AND_GAUGES, IMAGE, deliver, logged_rows, new_workspace
+
+VALVES = {"type": "box", "shape": [2], "low": 0, "high": 100}
+OBS = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def mlp(*between, inputs=3, outputs=3, last=()):
+    return nn.Sequential(nn.Linear(inputs, 8), *between, nn.Linear(8, outputs), *last)
+
+
+class HandWritten(nn.Module):
+    """Layers declared out of order, functional activations, no bias, and a head that the policy does not use."""
+
+    def __init__(self):
+        super().__init__()
+        self.out, self.value = nn.Linear(5, 3, bias=False), nn.Linear(5, 1)
+        self.second, self.first = nn.Linear(8, 5), nn.Linear(3, 8)
+
+    def forward(self, obs):
+        return self.out(self.second(self.first(obs.float()).tanh()).tanh())
+
+
+def probabilities(store, obs):
+    return np.exp(Policy.load(store).distribution(obs).choice_log_probs()[0])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    "make",
+    [lambda: mlp(nn.ReLU(), nn.Dropout()), lambda: mlp(nn.Tanh()).double(), lambda: nn.Linear(3, 3), HandWritten],
+    ids=["relu and dropout", "float64", "linear", "hand-written"],
+)
+def test_the_published_policy_is_the_module(store, make):
+    workspace, module = new_workspace(store), make()
+    assert publish_policy(store.url, module, temperature=0.5, note="mine") == 1
+    assert module.training
+    expected = (module.float().eval()(torch.from_numpy(OBS)) / 0.5).softmax(dim=1)
+    np.testing.assert_allclose(probabilities(store, OBS), expected, atol=1e-5)
+    assert workspace.ledger.refresh().versions[1].origin == "external"
+    assert workspace.ledger.read_entry(2).change.note == "mine"
+
+
+@torch.no_grad()
+def test_a_closing_softmax_is_understood(store):
+    module = mlp(nn.Tanh(), last=[nn.Softmax(dim=1)])
+    publish_policy(new_workspace(store), module)
+    np.testing.assert_allclose(probabilities(store, OBS), module(torch.from_numpy(OBS)), atol=1e-5)
+
+
+def test_raw_units_go_in_and_come_out_and_ppo_carries_on(store):
+    workspace, module = new_workspace(store, action=VALVES), mlp(nn.ReLU(), outputs=2)
+    mean, std = torch.tensor([900.0, 0.0, -2.0]), np.array([30.0, 1e-3, 1.0])
+    publish_policy(store, module, obs_mean=mean, obs_std=std, action_centre=[40, 60], action_scale=10, spread=[2, 3])
+    raw = (mean.numpy() + std * OBS).astype(np.float32)
+    expected = [40, 60] + 10 * module(torch.tensor((raw - mean.numpy()) / std).float()).detach().numpy()
+    np.testing.assert_allclose(Policy.load(store).act(raw), expected, atol=1e-4)
+    np.testing.assert_allclose(Policy.load(store).distribution(raw).std, [2, 3], rtol=1e-6)
+
+    rows = logged_rows([49], policy_version=1)
+    actions = Policy.load(store).act(raw, explore=True, generator=np.random.default_rng(0))
+    for step, row in enumerate(rows):
+        row |= {"obs": raw[step].tolist(), "next_obs": raw[step + 1].tolist(), "action": actions[step].tolist()}
+    deliver(workspace, rows)
+    assert train(store).update.version.parent == 1
+    assert 0 < np.abs(Policy.load(store, 2).act(raw) - expected).mean() < 3
+
+
+@torch.no_grad()
+def test_a_cnn_sees_images_channels_first_and_scaled(store):
+    module = nn.Sequential(nn.Conv2d(3, 4, 4, 2), nn.ReLU(), nn.Flatten(), mlp(nn.ReLU(), inputs=100))
+    publish_policy(new_workspace(store, IMAGE), module)
+    images = torch.randint(256, (5, 12, 12, 3), dtype=torch.uint8)
+    expected = module(images.permute(0, 3, 1, 2) / 255).softmax(dim=1)
+    np.testing.assert_allclose(probabilities(store, images.numpy()), expected, atol=1e-5)
+
+
+@torch.no_grad()
+def test_discrete_observations_are_one_hot(store):
+    module = nn.Linear(4, 3)
+    publish_policy(new_workspace(store, {"type": "discrete", "n": 4, "start": 1}), module)
+    np.testing.assert_allclose(probabilities(store, [1, 2, 3, 4]), module(torch.eye(4)).softmax(dim=1), atol=1e-6)
+
+
+def diverged():
+    module = mlp(nn.Tanh())
+    module[0].bias.data[0] = torch.nan
+    return module
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (lambda: mlp(nn.GELU()), {}, "cannot hold"),
+        (lambda: mlp(nn.LeakyReLU()), {}, "cannot hold"),
+        (lambda: mlp(nn.ReLU6()), {}, "cannot hold"),
+        (lambda: mlp(nn.LayerNorm(8), nn.ReLU()), {}, "cannot hold"),
+        (lambda: mlp(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), {}, "cannot hold"),
+        (lambda: mlp(nn.ReLU(), last=[nn.Tanh()]), {}, "nothing after the last"),
+        (lambda: nn.Sequential(nn.Hardtanh(-10, 10), mlp(nn.ReLU())), {}, "cannot hold"),
+        (nn.Identity, {}, "cannot hold"),
+        (lambda: mlp(nn.ReLU(), inputs=4), {}, r"fails on a float32 batch of shape \[\d+, 3\]"),
+        (lambda: mlp(nn.ReLU(), outputs=2), {}, "needs 3 numbers"),
+        (lambda: nn.GRU(3, 3), {}, "returns a tuple"),
+        (dict, {}, "Give a torch.nn.Module"),
+        (diverged, {}, "diverged"),
+        (HandWritten, {"obs_std": [1, 0, 1]}, "obs_std.*above 0"),
+        (HandWritten, {"obs_mean": [1, 2]}, "obs_mean.*or 3"),
+        (HandWritten, {"temperature": "hot"}, "temperature"),
+    ],
+)
+def test_what_a_bundle_cannot_hold_is_refused_and_nothing_is_written(store, make, options, message):
+    new_workspace(store)
+    before = store.list("")
+    with pytest.raises((UsageError, DataError), match=message):
+        publish_policy(store, make(), **options)
+    assert store.list("") == before
+
+
+def test_an_image_beside_numbers_is_refused(store):
+    with pytest.raises(UsageError, match="one input"):
+        publish_policy(new_workspace(store, CAMERA_AND_GAUGES), HandWritten())
+
+
+def test_release_control_applies(store):
+    assert publish_policy(new_workspace(store, release="approve"), HandWritten()) == 1
+    assert (Policy.load(store).version, Policy.load(store, 1).version) == (0, 1)
+
+
+def test_after_a_lost_race_it_takes_the_next_number(store, monkeypatch):
+    deliver(new_workspace(store), logged_rows([5]))
+    gate = external.gate
+    monkeypatch.setattr(external, "gate", lambda *arguments: train(store) and gate(*arguments))
+    assert publish_policy(store, HandWritten()) == Policy.load(store).version == 2
