@@ -1,7 +1,8 @@
 """A policy behind its guards, one observation at a time."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -69,15 +70,13 @@ class Actor:
         """The most likely action if there is no generator. `previous` is the action in force."""
         state = self.fitting(state)
         columns: Row = {"policy_version": self.version, "explore": generator is not None}
-        if sight.batch is None:
-            assert self.guards.fallback is not None
-            action, next_state = self.guards.fallback, state
+        decision = None if sight.batch is None else self._decide(sight.batch, generator, mask, state)
+        if decision:
+            action, columns["logp"], next_state = decision
+        elif self.guards.fallback is not None:
+            action, next_state, sight = self.guards.fallback, state, replace(sight, tripped=True, possible=False)
         else:
-            distribution = self.policy.batch_distribution(sight.batch, mask=mask, state=state)
-            action = self.policy.layout.clip(distribution.sample(generator)) if generator else distribution.mode()
-            columns["logp"], next_state = float(distribution.log_prob(action)[0]), distribution.next_state
-            if not np.isfinite(columns["logp"]):
-                raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
+            raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
         columns = self._step(sight, action, mask, state) | columns
         if sight.tripped and self.guards.fallback is not None:
             sent, guard = self.guards.fallback, "fallback_action"
@@ -119,11 +118,24 @@ class Actor:
         fits = state is not None and np.size(state) == self.state_size
         return np.asarray(state, np.float64).ravel() if fits else np.zeros(self.state_size)
 
+    def _decide(
+        self, batch: Array, generator: np.random.Generator | None, mask: Any, state: Array | None
+    ) -> tuple[Array, float, Array | None] | None:
+        """The action, its log-probability and the next state; or None if the observation makes the network overflow."""
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                distribution = self.policy.batch_distribution(batch, mask=mask, state=state)
+                action = self.policy.layout.clip(distribution.sample(generator)) if generator else distribution.mode()
+                logp = float(distribution.log_prob(action)[0])
+        except OverflowError:
+            return None
+        return (action, logp, distribution.next_state) if math.isfinite(logp) else None
+
     def _step(self, sight: Sight, action: Array, mask: Any, state: Array | None) -> Row:
         columns: Row = {"obs": sight.plain, "action": self.plain(action), "train": sight.possible}
         if mask is not None:
             allowed, layout = self.policy.checked_mask(mask, 1)[0], self.policy.layout
-            # A mask does not bind an operator or the fallback, but the pipeline refuses a row that goes against its own.
+            # A mask does not bind an operator or the fallback, but ingest refuses a row that goes against its own.
             if allowed[layout.split(action)[1][0] + [part.start for part in layout.logit_slices]].all():
                 columns["action_mask"] = allowed.tolist()
         if state is not None:

@@ -106,6 +106,11 @@ class PolicyCache:
             if switch or rolled_back or bundle is None or bundle.version > pointer.policy.version:
                 episode.policy = pointer.policy.sha256
                 self._journal.save(episode)
+            elif before and before.policy != pointer.policy and pointer.policy.version - bundle.version > 1:
+                logger.warning(
+                    f"Episode {episode.id!r} still plays policy {bundle.version}, and {pointer.policy.version} is out. "
+                    "If the task never ends, call sync() or pass --sync to switch."
+                )
         needed |= {episode.policy for episode in self._journal.open_episodes()}
         for (checksum,) in self._database.run("SELECT sha256 FROM bundles"):
             if checksum not in needed:

@@ -20,7 +20,7 @@ _STEP_OPTIONS = ("reward", "train", "mask", "applied_action", "time", "new_episo
 
 def parse_json(text: str | bytes, what: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 40 else float(digits))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{what} is not JSON ({error}). Write a vector as [0.5, -1.2], with decimal points.") from None
 
@@ -99,7 +99,7 @@ class _Call:
     def take_all(self, what: str, *keys: str, needs: str | None = None) -> Message:
         taken = self.take(*keys)
         if self.left:
-            raise UsageError(f"{', '.join(self.left)} cannot go with {what}. Make a call for each.")
+            raise UsageError(f"{list(self.left)} cannot be part of {what}. Make a call for each.")
         if needs and needs not in taken:
             raise UsageError(f"{needs} is missing, and {what} needs it.")
         return taken

@@ -44,7 +44,7 @@ class Shortcut:
             return None
         if values.shape != self._observation.shape or values.dtype.kind not in "fiu":
             return None
-        if not math.hypot(*values.tolist()) < 1e38:  # NaN too.
+        if not math.hypot(*values.tolist()) < 1e15:  # NaN, or large enough to overflow on the way.
             return None
         hidden = (values.astype(self._observation.dtype, copy=False) - self._mean) / self._std
         if self._clip is not None:

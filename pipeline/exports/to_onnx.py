@@ -16,6 +16,7 @@ from slowloop.pipeline.exports.onnx_network import head_outputs, value_name
 from slowloop.pipeline.exports.to_json import plain
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
 
+_OVERFLOWING = 1e30  # An output this large may not survive its scaling in float32.
 _Action = tuple[str | None, str | None]  # The continuous elements, and the choices' values; both float32.
 
 
@@ -26,7 +27,8 @@ def files(bundle: Bundle) -> dict[str, bytes]:
     sent = (_limit_change(graph, guards, chosen[0]), chosen[1])
     if guards.fallback is not None:
         readable, accepted = _inspect(graph, architecture.observation, guards)
-        accepted = graph.op("And", accepted, graph.all_of(graph.op("Less", graph.op("Abs", outputs), math.inf)))
+        finite = graph.all_of(graph.op("Less", graph.op("Abs", outputs), _OVERFLOWING))
+        readable, accepted = graph.op("And", readable, finite), graph.op("And", accepted, finite)
         chosen, sent = _or_fallback(graph, guards, readable, chosen), _or_fallback(graph, guards, accepted, sent)
         next_state = next_state and graph.select(readable, next_state, "state")
     _add_action(graph, "action", architecture.action, sent)

@@ -1,6 +1,7 @@
 """Stores that hold policies with random weights, and what collectors uploaded to them."""
 
 import json
+import time
 
 import numpy as np
 import yaml
@@ -94,6 +95,13 @@ def publish(store, bundle=None, *, ledger=None, canary=None, share=0.0, experime
     store.write(keys.version_pointer(bundle.version), pointer.to_bytes())
     store.write(keys.CURRENT, pointer.to_bytes())
     return bundle
+
+
+def eventually(holds, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def uploaded_rows(store):

@@ -260,7 +260,14 @@ slowloop_status slowloop_act(const slowloop_policy *policy, slowloop_episode *ep
     const slowloop_numbers *numbers = &policy->numbers;
     const int guarded = !isnan(numbers->fallback_action[0]);
     slowloop_distribution distribution;
-    const slowloop_status status = slowloop_peek(policy, episode, obs, mask, &distribution);
+    double action[SLOWLOOP_ACTION_SIZE] = {0}, logp = 0;
+    uint64_t random = episode->random + scramble(policy->version);
+    slowloop_status status = slowloop_peek(policy, episode, obs, mask, &distribution);
+    if (status == SLOWLOOP_OK) {
+        choose(&distribution, explore ? &random : NULL, action);
+        logp = slowloop_log_prob(&distribution, action);
+        if (!isfinite(logp)) status = SLOWLOOP_BAD_OBSERVATION; /* So large that the action overflows. */
+    }
     if (status != SLOWLOOP_OK && !(guarded && status == SLOWLOOP_BAD_OBSERVATION)) return status;
 
     step->episode = episode->number;
@@ -276,9 +283,9 @@ slowloop_status slowloop_act(const slowloop_policy *policy, slowloop_episode *ep
         if (guarded && (value < OBS[i].low || value > OBS[i].high)) step->train = 0;
     }
     if (status == SLOWLOOP_OK) {
-        episode->random += scramble(policy->version);
-        choose(&distribution, explore ? &episode->random : NULL, step->action);
-        step->logp = slowloop_log_prob(&distribution, step->action);
+        memcpy(step->action, action, sizeof action);
+        step->logp = logp;
+        episode->random = random;
         memcpy(episode->state, distribution.next_state, sizeof episode->state);
     } else {
         memcpy(step->action, numbers->fallback_action, sizeof step->action);

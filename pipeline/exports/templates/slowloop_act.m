@@ -13,9 +13,13 @@ function [action, episode, step] = slowloop_act(policy, episode, obs, explore, m
   guarded = ~isnan(policy.fallback_action(1));
   distribution = slowloop_peek(policy, episode, obs, mask);
   obs = slowloop_stored(policy.obs, obs);
+  logp = NaN;
   if ~isempty(distribution)
     chosen = choose(policy.action, distribution, explore);
     logp = slowloop_log_prob(policy, distribution, chosen);
+  end
+  usable = isfinite(logp);
+  if usable
     episode.state = distribution.next_state;
   elseif guarded
     chosen = policy.fallback_action;
@@ -24,8 +28,8 @@ function [action, episode, step] = slowloop_act(policy, episode, obs, explore, m
   else
     error('slowloop:observation', 'The observation holds NaN, infinity or an impossible value. Check the sensor.');
   end
-  fell_back = guarded && (isempty(distribution) || any(obs < policy.observation_low | obs > policy.observation_high));
-  impossible = guarded && (isempty(distribution) || any(obs < policy.obs.low | obs > policy.obs.high));
+  fell_back = guarded && (~usable || any(obs < policy.observation_low | obs > policy.observation_high));
+  impossible = guarded && (~usable || any(obs < policy.obs.low | obs > policy.obs.high));
   if fell_back
     action = policy.fallback_action;
   else

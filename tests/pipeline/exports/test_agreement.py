@@ -106,6 +106,16 @@ def test_guards_hold_as_in_the_collector(format, initial, store, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["c", "matlab", "onnx"])
+def test_a_reading_that_overflows_the_network_gets_the_fallback(format, store, tmp_path):
+    bundle = random_bundle(action={"type": "box", "shape": [1]}, hidden=(), guards={"fallback_action": 0.25})
+    bundle.tensors["head.weight"][:] = 100
+    policy, observations = Policy(publish(store, bundle)), np.full((1, 2), 3e38)
+    with Collector(store, tmp_path / "rig") as rig:
+        assert rig.act(observations[0]) == 0.25
+    assert RUNNERS[format](policy, tmp_path / "export", observations, np.ones((1, 0)))["action"] == 0.25
+
+
+@pytest.mark.parametrize("format", ["c", "matlab", "onnx"])
 def test_draws_follow_the_distribution(format, tmp_path):
     from scipy import stats
 
