@@ -38,6 +38,7 @@ class Experiment(Section):
 
     files: tuple[FileMapping, ...] = ()
     audit: Literal["warn", "strict", "off"] = "warn"
+    audit_skip: tuple[Literal["actions", "stuck_sensor", "final_observation", "time_limit"], ...] = ()
     archive_after: Seconds | None = None
     dask: str | None = None  # A scheduler's address, or "local".
 
