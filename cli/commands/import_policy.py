@@ -1,0 +1,32 @@
+"""Publish a Stable-Baselines3 PPO model as the next version. Nothing in it is unpickled."""
+
+import argparse
+
+from slowloop.cli import arguments
+from slowloop.cli.text import show
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    arguments.add_store(parser)
+    parser.add_argument("model", metavar="MODEL.zip", help="what the model's `save` wrote")
+    parser.add_argument(
+        "--obs-stats",
+        metavar="FILE",
+        help="what VecNormalize.save wrote, or JSON or .npz with mean and var (or std), or the word none",
+    )
+    parser.add_argument(
+        "--rescale-action",
+        action="store_true",
+        help="stretch the model's action range onto the store's, as Gymnasium's RescaleAction did in training",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from slowloop.cli.reports import update_lines
+    from slowloop.pipeline.importing import import_policy
+
+    update = import_policy(args.store, args.model, obs_stats=args.obs_stats, rescale_action=args.rescale_action)
+    lines = update_lines(update)
+    if update.version and not update.version.learner_sha256:
+        lines.append("Its critic has other layer sizes than its actor, so the first update will fit a new one.")
+    show(lines)
