@@ -13,7 +13,7 @@ from slowloop.contract.spaces import Array, item_dtype
 from slowloop.contract.store import ObjectInfo, open_store
 from slowloop.pipeline.identity import Lookup, identities
 from slowloop.pipeline.ingest import take_in
-from slowloop.pipeline.intake.archiving import archive_key, with_checksum
+from slowloop.pipeline.intake.archiving import archive_key, places_for
 from slowloop.pipeline.intake.arrivals import SETTLING_SECONDS, Arrival, short_name
 from slowloop.pipeline.intake.merging import append
 from slowloop.pipeline.intake.quarantine import REASON_SUFFIX
@@ -67,7 +67,7 @@ def _locate(workspace: Workspace, record: FileRecord) -> Arrival:
     info = open_store(origin or workspace.store).info(record.name or record.key)
     if origin is None and (info is None or info.fingerprint == record.fingerprint):
         archived = archive_key(record.key)
-        kept = [record.copy] if record.copy else [] if info else [with_checksum(archived, record.sha256), archived]
+        kept = [record.copy] if record.copy else [] if info else places_for(archived, record.sha256)[::-1]
         for key in kept:
             data = workspace.store.read_if_present(key)
             if data is not None and (info is None or sha256(data) != record.sha256):

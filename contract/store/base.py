@@ -52,12 +52,13 @@ class Store(ABC):
 
         What is written to it at the last instant stays where it is, or ends up at `copy`.
         """
-        if not self.is_unchanged(listed):
+        if not self.is_at_rest(listed):
             return False
         self.delete(listed.key)
         return True
 
-    def is_unchanged(self, listed: ObjectInfo) -> bool:
+    def is_at_rest(self, listed: ObjectInfo) -> bool:
+        """Whether it is as it was listed and, as far as the store can tell, nobody is writing it."""
         latest = self.info(listed.key)
         return latest is not None and latest.fingerprint == listed.fingerprint
 

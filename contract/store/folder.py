@@ -66,7 +66,7 @@ class FolderStore(Store):
         """The file itself takes the copy's place, so that no write to it can be lost."""
         with contextlib.suppress(FileNotFoundError), self._errors(listed.key):
             path = self._path(listed.key)
-            if _is_being_written(path) or not self.is_unchanged(listed):
+            if not self.is_at_rest(listed):
                 return False
             try:
                 os.replace(path, self._path(copy))
@@ -75,6 +75,11 @@ class FolderStore(Store):
                     raise
                 return super().retire(listed, copy)
             return True
+        return False
+
+    def is_at_rest(self, listed: ObjectInfo) -> bool:
+        with contextlib.suppress(FileNotFoundError), self._errors(listed.key):
+            return not _is_being_written(self._path(listed.key)) and super().is_at_rest(listed)
         return False
 
     def info(self, key: str) -> ObjectInfo | None:

@@ -97,7 +97,7 @@ class S3Store(Store):
 
     def retire(self, listed: ObjectInfo, copy: str) -> bool:
         """A server that honours If-Match on a delete closes the gap between the two requests."""
-        if not self.is_unchanged(listed):
+        if not self.is_at_rest(listed):
             return False
         tag = listed.fingerprint.partition("-")[2]
         with contextlib.suppress(FileNotFoundError), self._errors(listed.key):

@@ -37,11 +37,12 @@ def archive(workspace: Workspace, listing: list[ObjectInfo]) -> int:
 
 
 def _move(store: Store, info: ObjectInfo, checksum: str) -> bool:
-    data = store.read_if_present(info.key)
+    write_once = keys.is_collector_file(info.key)
+    data = store.read_if_present(info.key) if write_once or store.is_at_rest(info) else None
     if data is None or sha256(data) != checksum:
         return False
     copy = keep_under_free_name(store, archive_key(info.key), data)
-    if keys.is_collector_file(info.key):  # Never written with other bytes.
+    if write_once:
         store.delete(info.key)
         return True
     if not store.retire(info, copy):

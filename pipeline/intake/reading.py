@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
-from slowloop.contract.errors import UsageError
+from slowloop.contract.errors import StoreError, StoreUnreachableError, UsageError
 from slowloop.contract.store import open_store
 from slowloop.pipeline.intake.arrivals import Arrival
 from slowloop.pipeline.intake.quarantine import keep_copy
@@ -62,6 +62,10 @@ def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
     except UsageError:  # S3 allows keys such as a/../b, which servers and tools resolve in different ways.
         problem = Problem("Its key has an empty, '.' or '..' part.", "Upload it under a plain name.")
         return _refused(workspace, Reading(arrival), [problem], None)
+    except StoreError as error:  # One file that may not be read must not hold up the others.
+        if arrival.origin or isinstance(error, StoreUnreachableError):
+            raise
+        return Reading(replace(arrival, settled=False), waiting=str(error))
     reading = Reading(arrival, sha256(data))
     before = workspace.state.files.get(arrival.key)
     taken = before and before.outcome in ("accepted", "duplicate") and not before.waiting

@@ -15,7 +15,8 @@ def is_ignored(key: str) -> bool:
     """Whether a path below inbox/ is hidden, temporary, a lock or a dataset's metadata, and so holds no steps."""
     *folders, name = key.lower().split("/")
     return (
-        any(folder.startswith(".") or folder in ("__macosx", "_temporary") for folder in folders)
+        any(folder.startswith(".") and folder not in (".", "..") for folder in folders)
+        or any(folder in ("__macosx", "_temporary") for folder in folders)
         or name.startswith((".", "~$"))
         or name.endswith(_TEMPORARY_ENDINGS)
         or name in _METADATA

@@ -88,6 +88,9 @@ class Intercepted(Store):
     def retire(self, listed, copy):
         return self._call("retire", listed.key, listed, copy)
 
+    def is_at_rest(self, listed):
+        return self._call("is_at_rest", listed.key, listed)
+
     def info(self, key):
         return self._call("info", key, key)
 
