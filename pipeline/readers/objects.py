@@ -49,7 +49,7 @@ def from_array(array: Array) -> pa.Array:
 def block_of_rows(rows: Sequence[dict[str, Any]]) -> Block:
     names = dict.fromkeys(name for row in rows for name in row)
     limits.check_table_size(len(rows), len(names))
-    return len(rows), {name: from_values([row.get(name) for row in rows]) for name in names}
+    return len(rows), {_encodable(name): from_values([row.get(name) for row in rows]) for name in names}
 
 
 def join_blocks(blocks: Sequence[Block]) -> dict[str, pa.ChunkedArray]:
@@ -127,7 +127,12 @@ def _join(parts: list[pa.Array]) -> pa.ChunkedArray:
         return pa.chunked_array([pa.array(map(_as_text, part.to_pylist()), pa.string()) for part in parts])
 
 
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()
+
+
 def _as_text(value: Any) -> str | None:
     if value is None or isinstance(value, float):
         return None if value is None else cells.number_as_text(value)
-    return value.encode(errors="replace").decode() if isinstance(value, str) else json.dumps(value, default=str)
+    return _encodable(value) if isinstance(value, str) else json.dumps(value, default=str)
