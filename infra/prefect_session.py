@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
 
-from slowloop.contract.errors import SlowloopError
+from slowloop.contract.errors import SlowloopError, UsageError
 from slowloop.infra import environment
 
 _temporary = ContextVar("temporary", default=False)
@@ -42,12 +42,21 @@ def configured_api_url() -> str | None:
     return os.environ.get("PREFECT_API_URL") or None
 
 
+def required_api_url() -> str:
+    if url := configured_api_url():
+        return url
+    raise UsageError(
+        "No Prefect server is set. Set PREFECT_API_URL, such as http://127.0.0.1:4200/api, or use `slowloop up`, "
+        "which starts one."
+    )
+
+
 @contextlib.contextmanager
-def prefect_session(preload: Sequence[str] = ()) -> Iterator[None]:
+def prefect_session(preload: Sequence[str] = (), *, url: str | None = None) -> Iterator[None]:
     """Flows can be called any number of times inside this. The `preload` modules are imported while a server starts."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment.variables(environment.unless_set(environment.NO_TELEMETRY)))
-        url = configured_api_url()
+        url = url or configured_api_url()
         stack.enter_context(_own_server(url) if url else _temporary_server(preload))
         stack.enter_context(_quiet_console())
         stack.callback(_flush)
@@ -56,6 +65,7 @@ def prefect_session(preload: Sequence[str] = ()) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _own_server(url: str) -> Iterator[None]:
+    import httpx
     from prefect.client.orchestration import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -67,7 +77,14 @@ def _own_server(url: str) -> Iterator[None]:
                 environment.without_secrets(f"The Prefect server at {url} does not answer ({error}).")
                 + " Start it, or mend PREFECT_API_URL."
             )
-        yield
+        try:
+            yield
+        except httpx.HTTPError as error:
+            cause = " ".join(str(error).partition("For more information")[0].split())[:400] or type(error).__name__
+            raise SlowloopError(
+                environment.without_secrets(f"The Prefect server at {url} failed: {cause}")
+                + " Check it, and PREFECT_API_KEY or PREFECT_API_AUTH_STRING if it needs a login."
+            ) from None
 
 
 @contextlib.contextmanager

@@ -6,11 +6,13 @@ from slowloop.contract.store import ObjectInfo
 from slowloop.pipeline.ingest import tidy
 from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox
 from slowloop.pipeline.publishing import publish
+from slowloop.tasks.reporting import alert_refusals
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
 
 if TYPE_CHECKING:
     from slowloop.pipeline.intake.reading import Reading
+    from slowloop.tasks.cluster import Cluster
 
 
 class Inbox:
@@ -19,13 +21,19 @@ class Inbox:
     def __init__(self, listing: list[ObjectInfo], unread: list[Arrival]) -> None:
         self.listing, self.unread = listing, unread
         self.readings: list[Reading] = []
+        self.cluster: Cluster | None = None
 
 
 @stage("find new files")
 def find_files(run: Run, final: bool) -> Inbox:
     publish(run.workspace)  # An earlier run may have died between its commit and this.
     listing = list_inbox(run.workspace.store)
-    return Inbox(listing, find_new_files(run.workspace, listing, final=final))
+    inbox = Inbox(listing, find_new_files(run.workspace, listing, final=final))
+    if len(inbox.unread) > 1 and (address := run.workspace.experiment.dask):
+        from slowloop.tasks.cluster import connected
+
+        inbox.cluster = run.resources.enter_context(connected(address))
+    return inbox
 
 
 @stage("read and validate")
@@ -33,7 +41,7 @@ def read_files(run: Run, inbox: Inbox) -> Inbox:
     """As many files as one commit should hold."""
     from slowloop.pipeline.intake.reading import read_batch
 
-    inbox.readings = read_batch(run.workspace, inbox.unread)
+    inbox.readings = (inbox.cluster.read_batch if inbox.cluster else read_batch)(run.workspace, inbox.unread)
     return inbox
 
 
@@ -43,7 +51,10 @@ def merge_files(run: Run, inbox: Inbox) -> Inbox:
 
     if merged := merge(run.workspace, inbox.readings):
         run.outcome.files += merged.files
+        alert_refusals(run.workspace, merged.files)
     inbox.unread, inbox.readings = inbox.unread[len(inbox.readings) :], []
+    if not inbox.unread:
+        run.resources.close()
     return inbox
 
 

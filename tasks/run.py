@@ -1,5 +1,6 @@
 """What the tasks of one flow run share."""
 
+import contextlib
 import functools
 from dataclasses import dataclass, field
 
@@ -27,6 +28,7 @@ class Run:
     def __init__(self, store: str) -> None:
         self.store = store
         self.outcome = Outcome()
+        self.resources = contextlib.ExitStack()  # What reading files needs, and nothing later.
 
     @functools.cached_property
     def workspace(self) -> Workspace:

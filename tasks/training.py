@@ -1,18 +1,24 @@
 """From fresh steps to a published policy."""
 
+import logging
 from typing import Literal
 
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
+from prefect.utilities.urls import url_for
 
-from slowloop.infra import environment, tracking
+from slowloop.infra import environment, events, tracking
 from slowloop.infra.prefect_session import is_temporary
+from slowloop.infra.tracking.server import TrackingServer
 from slowloop.pipeline.gate import Probe, gate
 from slowloop.pipeline.publishing import publish
 from slowloop.pipeline.readiness import Readiness, readiness
 from slowloop.pipeline.releases import review
 from slowloop.pipeline.versions import Candidate, commit_candidate
+from slowloop.tasks.reporting import alert_silences, alert_update
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
+
+logger = logging.getLogger(__name__)
 
 
 class Attempt:
@@ -25,8 +31,13 @@ class Attempt:
 @stage("review returns")
 def review_returns(run: Run, force: bool, after: object) -> Readiness:
     """The canary test and the rollback guard. Then, is an update due?"""
-    run.outcome.release = review(run.workspace) or run.outcome.release
+    if release := review(run.workspace):
+        run.outcome.release, current = release, release.standing.current
+        events.emit(
+            run.workspace, events.RELEASE_DECIDED, action=release.action, version=current, message=release.reason
+        )
     publish(run.workspace)  # A rollback must not wait for an update.
+    run.outcome.warnings += alert_silences(run.workspace)
     run.outcome.readiness = readiness(run.workspace, force=force)
     return run.outcome.readiness
 
@@ -52,6 +63,8 @@ def publish_policy(run: Run, attempt: Attempt, force: bool) -> Readiness:
         run.workspace, attempt.candidate, held_back=attempt.held_back, run=this_flow_run()
     )
     publish(run.workspace)
+    if outcome.update:
+        alert_update(run.workspace, outcome.update)
     ready = readiness(run.workspace, force=force)
     outcome.readiness = outcome.readiness if outcome.update else ready
     return ready
@@ -62,14 +75,19 @@ def pretrain_policy(run: Run, method: Literal["bc", "marwil"], after: object) ->
     from slowloop.pipeline.pretraining import pretrain
 
     run.outcome.update = pretrain(run.workspace, method, run=this_flow_run())
+    alert_update(run.workspace, run.outcome.update)
     return readiness(run.workspace)
 
 
 @stage("log to MLflow")
 def log_to_mlflow(run: Run, after: object) -> None:
+    if deployment.id and (server := TrackingServer.configured()).is_default:
+        warning = f"This worker has no MLFLOW_TRACKING_URI, so the history goes to its own file, {server.name}."
+        logger.warning("Warning: %s", warning)
+        run.outcome.warnings.append(warning)
     run.outcome.warnings += tracking.mirror_or_warn(run.workspace)
 
 
 def this_flow_run() -> str:
     """Its page, or nothing on a server that is about to vanish."""
-    return "" if is_temporary() else environment.without_secrets(flow_run.ui_url or flow_run.id or "")
+    return "" if is_temporary() else environment.without_secrets(url_for("flow-run", obj_id=flow_run.id) or flow_run.id)

@@ -43,6 +43,11 @@ class TrackingServer:
         return cls(f"{_SQLITE}{environment.home() / 'mlflow' / 'mlflow.db'}")
 
     @property
+    def is_default(self) -> bool:
+        """Whether nobody chose it."""
+        return self == self.embedded() and not os.environ.get("MLFLOW_TRACKING_URI", "").strip()
+
+    @property
     def is_http(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
@@ -72,8 +77,9 @@ class TrackingServer:
         if self.browser_address:
             return shlex.join([sys.executable, "-m", "webbrowser", link or self.browser_address])
         uri = shlex.quote(f"{_SQLITE}{self.sqlite_file}") if self.sqlite_file else '"$MLFLOW_TRACKING_URI"'
+        say_where = f"echo {shlex.quote(f'Open {link}')} && " if link else ""
         return (
-            f"MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} -m mlflow server --workers 1 "
+            f"{say_where}MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} -m mlflow server --workers 1 "
             f"--no-serve-artifacts --backend-store-uri {uri}"
         )
 

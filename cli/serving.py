@@ -1,0 +1,75 @@
+"""What `deploy`, `relay` and `up` share."""
+
+import argparse
+import contextlib
+import signal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from slowloop.contract.durations import parse_duration
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.workspace import Workspace
+
+_LONGEST_SECONDS = 366 * 86400
+
+
+def add_stores(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("stores", nargs="+", metavar="STORE", help="a folder, or s3://bucket/prefix")
+
+
+def add_schedule(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--every", type=interval, default="10m", metavar="TIME", help="run this often (default: 10m)")
+    group.add_argument("--cron", metavar="SPEC", help='run at these times, such as "0 6 * * *"')
+    parser.add_argument("--timezone", default="UTC", metavar="ZONE", help="for --cron (default: UTC)")
+
+
+def add_poll(parser: argparse.ArgumentParser, default: str) -> None:
+    text = f"how often to list inbox/; 0 leaves it to notifications (default: {default})"
+    parser.add_argument("--poll", type=seconds, metavar="TIME", help=text)
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(parse_duration(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if value > _LONGEST_SECONDS:
+        raise argparse.ArgumentTypeError(f"give a year or less, not {text!r}")
+    return value
+
+
+def interval(text: str) -> float:
+    if seconds(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a second or more, not {text!r}")
+    return seconds(text)
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**16:
+        raise argparse.ArgumentTypeError(f"give a port from 1 to 65535, not {text!r}")
+    return int(text)
+
+
+def open_all(stores: Sequence[str]) -> list["Workspace"]:
+    from slowloop.infra.identity import address_of
+    from slowloop.pipeline.workspace import Workspace
+
+    return list({address_of(each.store): each for each in map(Workspace.open, stores)}.values())
+
+
+@contextlib.contextmanager
+def until_stopped() -> Iterator[None]:
+    """Ctrl-C is the usual end of a service, and a service manager's signal or a closed terminal does the same."""
+    signals = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {each: signal.getsignal(each) for each in signals}
+    for each, handler in before.items():
+        if each == signal.SIGINT or handler != signal.SIG_IGN:  # As under nohup.
+            signal.signal(each, signal.default_int_handler)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -1,0 +1,52 @@
+"""Telling Prefect that files have arrived."""
+
+import datetime
+import logging
+import time
+
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType
+from prefect.events import Event
+
+from slowloop.infra import events
+from slowloop.infra.deployments import loop_deployments
+from slowloop.infra.identity import address_of
+from slowloop.pipeline.workspace import Workspace
+
+_SECONDS_FOR_A_RUN_TO_APPEAR = 5
+
+logger = logging.getLogger(__name__)
+
+
+class PrefectAnnouncer:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._address = workspace, address_of(workspace.store)
+        self._busy_until = 0.0
+
+    def is_busy(self) -> bool:
+        """By the deployment's slot, which expires. The state of a run whose worker was killed never changes."""
+        if time.monotonic() < self._busy_until:
+            return True
+        with get_client(sync_client=True) as client:
+            own = [each for each in loop_deployments(client) if each.parameters.get("store") == self._address]
+            if not own:
+                raise LookupError("no deployment names this store. Run `slowloop deploy` on it.")
+            if any(each.global_concurrency_limit and each.global_concurrency_limit.active_slots for each in own):
+                return True
+            about_to_go = filters.FlowRunFilter(
+                deployment_id=filters.FlowRunFilterDeploymentId(any_=[each.id for each in own]),
+                state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=[StateType.SCHEDULED])),
+                expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=datetime.datetime.now(datetime.UTC)),
+            )
+            return bool(client.read_flow_runs(flow_run_filter=about_to_go, limit=1))
+
+    def announce(self, files: int) -> None:
+        """By a request of its own: `emit_event` would not say if it failed."""
+        event = Event(
+            event=events.FILES_ARRIVED, resource=events.resource_of(self._workspace), payload={"files": files}
+        )
+        with get_client(sync_client=True) as client:
+            client.request("POST", "/events", json=[event.model_dump(mode="json")]).raise_for_status()
+        self._busy_until = time.monotonic() + _SECONDS_FOR_A_RUN_TO_APPEAR
+        logger.info("%s new %s in %s", f"{files:,}", "file" if files == 1 else "files", self._address)

@@ -1,0 +1,1 @@
+"""The services on one machine, on loopback: what `slowloop up` starts."""
