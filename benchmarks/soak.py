@@ -1,0 +1,220 @@
+"""Collectors and racing pipelines on a real MinIO server, under random kill -9 and a server restart.
+
+    python -m benchmarks.soak
+
+Each collector keeps its own list of the actions that it was given, outside slowloop. At the end the table must hold
+exactly those steps. The exit status is 1 if it does not.
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import multiprocessing
+import os
+import random
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from slowloop.collector import Collector
+from slowloop.contract import Policy, open_store
+from slowloop.contract.errors import StoreUnreachableError
+from slowloop.pipeline import load_steps
+from slowloop.pipeline.creation import create_experiment
+from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.status import status
+from slowloop.pipeline.training import train
+from slowloop.pipeline.verification import verify
+
+STORE = "s3://soak/experiment"
+SETTINGS = {
+    "observation": {"type": "box", "shape": [2]},
+    "action": {"type": "box", "shape": [1], "low": -1, "high": 1},
+    "steps_per_update": 64,
+    "network": {"hidden": [8]},
+    "ppo": {"epochs": 2, "critic_warmup": 0},
+}
+STEPS_PER_FILE, STEPS_PER_EPISODE = 3, 5  # So episodes span files, and a reward comes a file after its step.
+BACKLOG_SHARE = 0.6  # Of the files are uploaded before the first pipeline starts, so that listings are paged.
+RESTART_SHARE = 0.8
+PRELOADED = [
+    "s3fs",
+    "slowloop.collector",
+    *(f"slowloop.pipeline.{name}" for name in ("loading", "updating", "verification")),
+]
+
+
+def collect(folder: Path, rig_number: int, steps: int, pause: float) -> None:
+    """Carries on from its own list. A call that a kill cut short is repeated under the same request id."""
+    logging.disable(logging.WARNING)
+    given = folder / f"given-{rig_number}.jsonl"
+    with Collector(STORE, folder / f"rig-{rig_number}") as rig, given.open("ab", buffering=0) as record:
+        for step in range(len(given.read_bytes().splitlines()), steps):
+            within, obs = step % STEPS_PER_EPISODE, [rig_number, step]
+            action = rig.act(obs, reward=step - 1 if within else None, request_id=f"act {step}")
+            if within == STEPS_PER_EPISODE - 1 or step == steps - 1:
+                rig.end_episode(obs, reward=step, terminated=True, request_id=f"end {step}")
+            record.write(f"{json.dumps([*obs, float(action[0]), step])}\n".encode())
+            if step % STEPS_PER_FILE == STEPS_PER_FILE - 1:
+                rig.sync()
+                time.sleep(pause if step >= BACKLOG_SHARE * steps else 0)
+        while rig.sync().unsent_steps:
+            time.sleep(0.5)
+
+
+def run_pipeline() -> None:
+    while True:
+        with contextlib.suppress(StoreUnreachableError):
+            ingest(STORE)
+            train(STORE)
+        time.sleep(random.random())
+
+
+class Worker:
+    """A process that is started again whenever it is killed. Forked from a warm one, so that this is cheap."""
+
+    def __init__(self, target: Callable[..., None], *arguments: Any) -> None:
+        self._target, self._arguments = target, arguments
+        self._start()
+
+    def _start(self) -> None:
+        self.process = multiprocessing.get_context("forkserver").Process(target=self._target, args=self._arguments)
+        self.process.start()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+    def kill_and_restart(self) -> None:
+        self.stop()
+        if self.process.exitcode == -signal.SIGKILL:
+            self._start()
+
+    @property
+    def is_running(self) -> bool:
+        if self.process.exitcode not in (None, 0):
+            raise SystemExit(f"A {self._target.__name__} process failed by itself.")
+        return self.process.exitcode is None
+
+
+class Minio:
+    def __init__(self, folder: Path) -> None:
+        program = shutil.which("minio") or shutil.which("minio", path=Path(__file__).parents[1] / ".tools" / "bin")
+        if program is None:
+            raise SystemExit("This needs the `minio` program, which conda-forge has as minio-server.")
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self._command = [program, "server", str(folder), "--quiet", "--address", address]
+        (folder / "soak").mkdir(parents=True)  # The bucket.
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+            os.environ.pop(name, None)
+        secret = secrets.token_hex(12)
+        os.environ.update(MINIO_ROOT_USER="soak", MINIO_ROOT_PASSWORD=secret, MINIO_BROWSER="off", MINIO_UPDATE="off")
+        os.environ.update(AWS_ACCESS_KEY_ID="soak", AWS_SECRET_ACCESS_KEY=secret, AWS_ENDPOINT_URL=f"http://{address}")
+        os.environ.update(AWS_DEFAULT_REGION="us-east-1", AWS_EC2_METADATA_DISABLED="true")
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while self._process.poll() is None:
+            with contextlib.suppress(StoreUnreachableError):
+                open_store(STORE).list("ledger")
+                return
+            time.sleep(0.2)
+        raise SystemExit("MinIO did not start.")
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def given_steps(folder: Path) -> list[tuple[float, ...]]:
+    lines = (line for path in folder.glob("given-*") for line in path.read_bytes().split(b"\n")[:-1])
+    return [tuple(json.loads(line)) for line in lines]
+
+
+def soak(folder: Path, server: Minio, options: argparse.Namespace, figures: Counter[str]) -> None:
+    chance, steps = random.Random(options.seed), options.files * STEPS_PER_FILE
+    rigs = [Worker(collect, folder, number, steps, options.pause) for number in range(options.collectors)]
+    pipelines: list[Worker] = []
+    try:
+        while running := [rig for rig in rigs if rig.is_running]:
+            time.sleep(chance.expovariate(1 / options.kill_every))
+            share = len(given_steps(folder)) / (steps * len(rigs))
+            if not pipelines and share >= BACKLOG_SHARE:
+                figures["files in the inbox when the pipelines started"] = len(open_store(STORE).list("inbox"))
+                pipelines = [Worker(run_pipeline) for _ in range(options.pipelines)]
+            if share >= RESTART_SHARE and not figures["server restarts, by kill -9"]:
+                server.stop()
+                time.sleep(3)
+                server.start()
+                figures["server restarts, by kill -9"] += 1
+            racing = [pipeline for pipeline in pipelines if pipeline.is_running]
+            kind, workers = ("pipelines", racing) if racing and chance.random() < 0.15 else ("collectors", running)
+            if (victim := chance.choice(workers)).is_running:
+                victim.kill_and_restart()
+                figures[f"kills of {kind}"] += 1
+    finally:
+        for worker in (*rigs, *pipelines):
+            worker.stop()
+    figures["versions made by the racing pipelines"] = status(STORE)["latest_version"]
+
+
+def judge(folder: Path, figures: Counter[str]) -> bool:
+    ingest(STORE)
+    train(STORE, force=True)
+    table = load_steps(STORE, ["obs", "action", "reward"]).to_numpy()
+    held = Counter((*obs.tolist(), float(action.clip(-1, 1)[0]), reward) for obs, action, reward in table)
+    sent, report, problems = Counter(given_steps(folder)), status(STORE), verify(STORE).problems
+    figures["files"] = len(open_store(STORE).list("archive"))
+    figures["steps sent"], figures["steps in the table"] = sent.total(), held.total()
+    faults = {
+        "steps lost or changed": (sent - held).total(),
+        "steps doubled or invented": (held - sent).total(),
+        "steps not trained on": sent.total() - report["steps"]["trained"],
+        "files refused": report["files"]["quarantined"],
+        "versions not published": report["latest_version"] - Policy.load(STORE).version,
+        "problems found by verify": len(problems),
+    }
+    for name, figure in {**figures, **faults}.items():
+        print(f"{name:<48}{figure:>7,}")
+    for problem in problems:
+        print(problem.message)
+    return not any(faults.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--collectors", type=int, default=32)
+    parser.add_argument("--pipelines", type=int, default=3)
+    parser.add_argument("--files", type=int, default=60, help="for each collector")
+    parser.add_argument("--pause", type=float, default=8.0, help="seconds between uploads, once pipelines run")
+    parser.add_argument("--kill-every", type=float, default=1.5, help="seconds, on average")
+    parser.add_argument("--seed", type=int, default=0)
+    options, figures, started = parser.parse_args(), Counter[str](), time.monotonic()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    with tempfile.TemporaryDirectory(prefix="slowloop-soak-") as name:
+        server = Minio(Path(name, "minio"))
+        try:
+            server.start()
+            create_experiment(STORE, SETTINGS)
+            soak(Path(name), server, options, figures)
+            figures["seconds"] = round(time.monotonic() - started)
+            return 0 if judge(Path(name), figures) else 1
+        finally:
+            server.stop()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
