@@ -46,7 +46,7 @@ class Evaluation:
 
 
 def evaluate(policy: Policy, env: Any, *, episodes: int, seed: int) -> Evaluation:
-    """Deterministic play: the most likely action at every step, behind the guards, and episode i reset with seed + i."""
+    """Deterministic play: the most likely action, behind the guards. Episode i is reset with seed + i."""
     require_same_spaces(env, policy.observation_space, policy.action_space)
     played = [_play_episode(policy, env, seed + episode) for episode in range(episodes)]
     return Evaluation([total for total, _ in played], [length for _, length in played])
