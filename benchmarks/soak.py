@@ -54,11 +54,18 @@ PRELOADED = [
 ]
 
 
+def open_collector(workdir: Path) -> Collector:
+    while True:
+        with contextlib.suppress(StoreUnreachableError):  # A new workdir has no cached policy to go on with.
+            return Collector(STORE, workdir)
+        time.sleep(1)
+
+
 def collect(folder: Path, rig_number: int, steps: int, pause: float) -> None:
     """Carries on from its own list. A call that a kill cut short is repeated under the same request id."""
     logging.disable(logging.WARNING)
     given = folder / f"given-{rig_number}.jsonl"
-    with Collector(STORE, folder / f"rig-{rig_number}") as rig, given.open("ab", buffering=0) as record:
+    with open_collector(folder / f"rig-{rig_number}") as rig, given.open("ab", buffering=0) as record:
         for step in range(len(given.read_bytes().splitlines()), steps):
             within, obs = step % STEPS_PER_EPISODE, [rig_number, step]
             action = rig.act(obs, reward=step - 1 if within else None, request_id=f"act {step}")
@@ -67,7 +74,7 @@ def collect(folder: Path, rig_number: int, steps: int, pause: float) -> None:
             record.write(f"{json.dumps([*obs, float(action[0]), step])}\n".encode())
             if step % STEPS_PER_FILE == STEPS_PER_FILE - 1:
                 rig.sync()
-                time.sleep(pause if step >= BACKLOG_SHARE * steps else 0)
+                time.sleep(pause if step >= BACKLOG_SHARE * steps else pause / 10)
         while rig.sync().unsent_steps:
             time.sleep(0.5)
 
@@ -145,9 +152,12 @@ def given_steps(folder: Path) -> list[tuple[float, ...]]:
 
 def soak(folder: Path, server: Minio, options: argparse.Namespace, figures: Counter[str]) -> None:
     chance, steps = random.Random(options.seed), options.files * STEPS_PER_FILE
-    rigs = [Worker(collect, folder, number, steps, options.pause) for number in range(options.collectors)]
+    rigs: list[Worker] = []
     pipelines: list[Worker] = []
     try:
+        for number in range(options.collectors):
+            rigs.append(Worker(collect, folder, number, steps, options.pause))
+            time.sleep(0.5)
         while running := [rig for rig in rigs if rig.is_running]:
             time.sleep(chance.expovariate(1 / options.kill_every))
             share = len(given_steps(folder)) / (steps * len(rigs))
@@ -160,7 +170,7 @@ def soak(folder: Path, server: Minio, options: argparse.Namespace, figures: Coun
                 server.start()
                 figures["server restarts, by kill -9"] += 1
             racing = [pipeline for pipeline in pipelines if pipeline.is_running]
-            kind, workers = ("pipelines", racing) if racing and chance.random() < 0.15 else ("collectors", running)
+            kind, workers = ("pipelines", racing) if racing and chance.random() < 0.25 else ("collectors", running)
             if (victim := chance.choice(workers)).is_running:
                 victim.kill_and_restart()
                 figures[f"kills of {kind}"] += 1
@@ -199,7 +209,7 @@ def main() -> int:
     parser.add_argument("--pipelines", type=int, default=3)
     parser.add_argument("--files", type=int, default=60, help="for each collector")
     parser.add_argument("--pause", type=float, default=8.0, help="seconds between uploads, once pipelines run")
-    parser.add_argument("--kill-every", type=float, default=1.5, help="seconds, on average")
+    parser.add_argument("--kill-every", type=float, default=3.0, help="seconds, on average")
     parser.add_argument("--seed", type=int, default=0)
     options, figures, started = parser.parse_args(), Counter[str](), time.monotonic()
     os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,0 +1,70 @@
+"""What each release wrote is opened and continued by today's code."""
+
+import json
+import typing
+import zipfile
+
+import numpy as np
+import pytest
+
+from slowloop.collector import Collector
+from slowloop.contract import open_store
+from slowloop.pipeline import load_steps
+from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.ledger import Ledger
+from slowloop.pipeline.ledger.log import SNAPSHOT
+from slowloop.pipeline.ledger.records import AnyChange
+from slowloop.pipeline.releases import rollback
+from slowloop.pipeline.retrying import retry
+from slowloop.pipeline.selection import Selection
+from slowloop.pipeline.status import status
+from slowloop.pipeline.training import train
+from slowloop.pipeline.verification import verify
+from tests.compatibility import keep
+from tests.support import logs
+
+
+def unpack(archive, folder):
+    with zipfile.ZipFile(archive) as opened:
+        opened.extractall(folder)
+    return open_store(folder / "store")
+
+
+@pytest.fixture(params=sorted(keep.KEPT.glob("*.zip")), ids=lambda path: path.stem)
+def kept(request, tmp_path):
+    return unpack(request.param, tmp_path)
+
+
+def test_a_release_is_kept_and_the_script_covers_every_kind_of_entry(tmp_path):
+    assert list(keep.KEPT.glob("*.zip"))
+    keep.write_archive(tmp_path / "today.zip")
+    ledger = Ledger(store := unpack(tmp_path / "today.zip", tmp_path))
+    kinds = {type(ledger.read_entry(number + 1).change) for number in range(ledger.state.number)}
+    assert kinds == set(typing.get_args(AnyChange))
+    assert store.info(SNAPSHOT)
+
+
+def test_it_reads_as_it_did(kept, tmp_path):
+    then, now = json.loads((tmp_path / "facts.json").read_text()), keep.facts_of(kept)
+    assert (now["status"], now["steps"]) == (then["status"], then["steps"])
+    np.testing.assert_allclose(now["log_probs"], then["log_probs"], atol=1e-5)
+    assert verify(kept, read_only=True).problems == []
+
+
+def test_the_loop_goes_on(kept, tmp_path):
+    before = status(kept)["steps"]
+    assert ingest(kept).steps == 0
+    with Collector(kept, tmp_path / "workdir") as rig:
+        assert rig.open_episodes == [None]
+        rig.act([0, 0], reward=2.0)
+        rig.end_episode([0, 0], reward=3.0, terminated=True)
+    assert ingest(kept).steps == keep.UNSENT_STEPS + 1
+    assert load_steps(kept)[["step", "reward"]].tail(3).to_numpy().tolist() == [[0, 1], [1, 2], [2, 3]]
+
+    assert retry(kept, Selection("drifted.parquet")).restored_steps == before["excluded"]
+    assert train(kept).current_version == 4
+    assert logs.sums(status(kept)) == (before["accepted"] + keep.UNSENT_STEPS + 1, 0, 0, 0)
+    rollback(kept)
+    with Collector(kept, tmp_path / "workdir") as rig:
+        assert rig.sync().policy_version == 3
+    assert verify(kept).problems == []
