@@ -12,5 +12,5 @@ class PretrainSettings(Section):
     minibatches: PositiveInt = 4000  # At most, unless one pass over the demonstrations takes more.
     learning_rate: PositiveFloat = 3e-3
     beta: NonNegativeFloat = 1.0  # How strongly MARWIL favours the steps that did better than expected.
-    spread: PositiveFloat = 0.2  # The least exploration of a continuous action, as a share of its scale.
+    spread: PositiveFloat = 0.4  # The least exploration of a continuous action, as a share of its scale.
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.02  # The probability spread evenly over a choice's values.
