@@ -19,7 +19,7 @@ _PLAIN_VALUES = {
     "bool": (r"true|True|TRUE|false|False|FALSE", list("tTfF")),
     "int": (r"[-+]?[0-9]+(_[0-9]+)*", list("-+0123456789")),
     "float": (
-        r"[-+]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+        r"[-+]?([0-9]++(_[0-9]++)*+(\.[0-9]*+)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
         list("-+.0123456789"),
     ),
     "merge": (r"<<", ["<"]),
@@ -32,7 +32,7 @@ _MARKS = {
 }
 # Outside quotes and comments, a tab or a no-break space between words is just a space.
 _ODD_SPACE = re.compile(
-    r"""((?<![^\s\[{,:])(?:"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')|^[ \t]*\t(?=[ \t]*+[^\s#]))|[\t\xa0]""", re.MULTILINE
+    r"""((?<![^\s\[{,:])(?:"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')|^ *+\t[ \t]*+(?=[^\s#]))|[\t\xa0]""", re.MULTILINE
 )
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 import numpy as np
@@ -17,7 +17,7 @@ from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, ref
 TRUE_WORDS = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar")
 FALSE_WORDS = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar")
 BLANK_WORDS = ("", "null", "none", "na", "n/a", "<na>")
-NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?([0-9]++(\.[0-9]*+)?|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ,.'_])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _WITH_DECIMALS = re.compile(r"[-+\u2212]?[0-9 .,]*?([.,])[0-9]+([eE][-+]?[0-9]+)?")
@@ -193,7 +193,10 @@ def _parse_numbers(column: Column) -> pa.Array:
         pass
     words = text.to_pylist()
     # The other mark groups thousands only on the mapping's word, or where this very column bears that out.
-    sure = column.decimal.is_set or shown_decimal_mark(filter(None, words)) == column.decimal.mark is not None
+    own_mark = shown_decimal_mark(filter(None, words))
+    if column.decimal.mark is None:
+        column = replace(column, decimal=DecimalMark(own_mark))
+    sure = column.decimal.is_set or (own_mark is not None and own_mark == column.decimal.mark)
     return pa.array([_parse_number(word, index, column, sure) for index, word in enumerate(words)], pa.float64())
 
 

@@ -7,6 +7,7 @@ MAX_DECODED_BYTES = 4 * 2**30
 MAX_LINE_BYTES = 64 * 2**20
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 100_000
+MAX_KEYS = 10_000  # Different ones, over all the rows of a JSON file.
 MAX_NESTING = 32
 
 _SPLIT = "Split it into smaller files."
@@ -37,6 +38,13 @@ def check_table_size(rows: int, columns: int) -> None:
             f"The file is past the limit of {MAX_COLUMNS:,} columns.", "Store a long vector as one list, in Parquet."
         )
     check_decoded_size(rows * columns * 4)
+
+
+def check_key_count(count: int) -> None:
+    if count > MAX_KEYS:
+        raise refusal(
+            f"The rows' keys are past the limit of {MAX_KEYS:,} different ones.", "Write a vector as one list."
+        )
 
 
 def check_nesting(depth: int, row: int | None = None) -> None:

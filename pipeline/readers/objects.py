@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refu
 from slowloop.pipeline.readers.roles import Vocabulary
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_MOST_FIELDS = 500  # Objects whose keys keep changing stay text: as a struct, each row would pay for every key.
 IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
 
 Block = tuple[int, dict[str, pa.Array]]  # Consecutive rows: how many, and their columns.
@@ -23,10 +25,10 @@ Block = tuple[int, dict[str, pa.Array]]  # Consecutive rows: how many, and their
 
 def from_values(values: Sequence[Any]) -> pa.Array:
     """Values of mixed types become text, which `cells` and `vectors` read one by one."""
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return pa.array(map(_as_text, values), pa.string())
+    if _key_count(values) <= _MOST_FIELDS:
+        with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            return pa.array(values)
+    return pa.array(map(_as_text, values), pa.string())
 
 
 def from_array(array: Array) -> pa.Array:
@@ -48,6 +50,7 @@ def from_array(array: Array) -> pa.Array:
 
 def block_of_rows(rows: Sequence[dict[str, Any]]) -> Block:
     names = dict.fromkeys(name for row in rows for name in row)
+    limits.check_key_count(len(names))
     limits.check_table_size(len(rows), len(names))
     return len(rows), {_encodable(name): from_values([row.get(name) for row in rows]) for name in names}
 
@@ -118,13 +121,54 @@ def _parse_objects(name: str, column: pa.ChunkedArray, lines: Array) -> pa.Chunk
     return pa.chunked_array([pa.StructArray.from_arrays(parts, keys)]) if keys else column
 
 
+def merged_type(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
+    """One type that holds the values of all these, if there is one."""
+    merged = pa.schema({"value": pa.null()})
+    for kind in dict.fromkeys(kinds):
+        try:
+            merged = pa.unify_schemas([merged, pa.schema({"value": kind})], promote_options="permissive")
+        except pa.ArrowException:
+            return None
+        if _field_count(merged.types[0]) > _MOST_FIELDS:
+            return None
+    return merged.types[0]
+
+
 def _join(parts: list[pa.Array]) -> pa.ChunkedArray:
-    if all(part.type == parts[0].type for part in parts):
+    if len({part.type for part in parts}) == 1:
         return pa.chunked_array(parts)
-    try:
-        return pa.concat_tables([pa.table({"value": part}) for part in parts], promote_options="permissive")["value"]
-    except pa.ArrowException:
-        return pa.chunked_array([pa.array(map(_as_text, part.to_pylist()), pa.string()) for part in parts])
+    if merged_type(part.type for part in parts) is not None:
+        with suppress(pa.ArrowException):
+            return pa.concat_tables([pa.table({"value": part}) for part in parts], promote_options="permissive")[
+                "value"
+            ]
+    return pa.chunked_array(
+        [pa.array(map(_as_text, map(_without_nulls, part.to_pylist())), pa.string()) for part in parts]
+    )
+
+
+def _without_nulls(value: Any) -> Any:
+    """A struct gives each row every key of its block."""
+    return (
+        {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+        if isinstance(value, dict)
+        else value
+    )
+
+
+def _field_count(kind: pa.DataType) -> int:
+    return sum(1 + _field_count(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _key_count(values: Sequence[Any]) -> int:
+    by_key: dict[str, list[Any]] = {}
+    for value in values:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                by_key.setdefault(key, []).append(inner)
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            by_key.setdefault("", []).extend(value)
+    return len(by_key) + sum(map(_key_count, by_key.values()))
 
 
 def _encodable(text: str) -> str:

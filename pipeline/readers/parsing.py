@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from slowloop.contract.errors import StoreError
 from slowloop.contract.settings import Experiment
@@ -21,6 +22,8 @@ from slowloop.pipeline.readers.rows import read_rows
 from slowloop.pipeline.steps import Steps
 
 logger = logging.getLogger(__name__)
+
+_WORTH_RELEASING_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def parse_table(table: RawTable, request: Request, experiment: Experiment) -> Pa
     try:
         rows = read_rows(table, request, experiment)
         table.columns.clear()
+        if rows.steps.obs.nbytes > _WORTH_RELEASING_BYTES:
+            pa.default_memory_pool().release_unused()
         steps, warnings = assemble(rows, request.mapping)
     except FileRefusedError as error:
         raise FileRefusedError(error.file, [_placed(problem, table) for problem in error.problems]) from None

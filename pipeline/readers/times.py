@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -88,12 +89,18 @@ def _parse(word: str, day_first: bool) -> float:
         day, month = (found[1], found[3]) if day_first else (found[3], found[1])
         date = datetime(int(found[4]) + (2000 if len(found[4]) == 2 else 0), int(month), int(day))
         word = f"{date:%Y-%m-%d} {word[found.end() :].lstrip(', T')}"
+        with suppress(ValueError):  # A hundred times as fast as dateutil.
+            return _timestamp(datetime.fromisoformat(word.strip()))
     word = re.sub(r"(UTC|GMT)(?=[+-])", "", word)  # dateutil would turn the sign around.
     # Two defaults show up a date that leaves out its year, month or day.
     first, second = (parser.parse(word, default=datetime(n, n, n), tzinfos=_offset) for n in (1, 3))
     if first != second or not re.search(r"\d{4}|[A-Za-z]{3}", word):
         raise ValueError(word)
-    return float((first if first.tzinfo else first.replace(tzinfo=UTC)).timestamp())
+    return _timestamp(first)
+
+
+def _timestamp(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _offset(zone: str | None, offset: int | None) -> int | None:

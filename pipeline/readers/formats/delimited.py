@@ -40,10 +40,13 @@ def read(data: bytes, request: Request) -> RawTable:
     if not complete and not request.settled:
         raise FileIncompleteError("its first line has no line end yet")
     separator, header, head = _find_layout(data, starts, request, vocabulary)
-    sample = [(line, row) for line, row in head if header.last_line < line <= complete and not grid.is_filler(row)]
+    below = (row for row in head if header.last_line < row[0] <= complete and not grid.is_filler(row[1]))
+    sample = list(islice(below, grid.SAMPLE_ROWS))
     decimal = request.mapping.decimal or grid.decimal_mark(header, sample)
 
     def read_up_to(last: int) -> RawTable:
+        while last > header.last_line and data[starts[last - 1] : starts[last]].isspace():
+            last -= 1  # Empty lines at the end need not cost the fast path.
         body = memoryview(data)[starts[min(header.last_line, last)] : starts[last]]
         types = _column_types(header, sample, decimal)
         is_quote_open = data.count(b'"', starts[last - 1], starts[last]) % 2  # Arrow would close it in silence.
@@ -90,6 +93,8 @@ def _find_layout(data: bytes, starts: Array, request: Request, vocabulary: Vocab
         header = grid.find_header(head, vocabulary)
         if header and (best is None or header.score > best[1].score):
             best = separator, header, head
+            if header.line == 1 and header.score[0] >= grid.NEEDED_NAMES:
+                break
     if best is None:
         raise refusal(
             "The file has no header.", "Put the columns' names, such as obs_0,action,reward, above the rows.", 1

@@ -14,6 +14,8 @@ from slowloop.pipeline.readers.raw import PROBLEMS_SHOWN, RawTable, named_column
 from slowloop.pipeline.readers.roles import Vocabulary
 
 HEAD_ROWS = 200  # The header is looked for in this many rows.
+SAMPLE_ROWS = 20  # These show how numbers are written.
+NEEDED_NAMES = 3  # An observation, an action and a reward.
 _ROWS_AT_ONCE = 20_000
 _NUMERIC_ROLES = ("obs", "action", "reward", "next_obs", "step")
 _COMMENT_MARKS = ("#", "//", "%", "```")
@@ -39,6 +41,8 @@ def find_header(head: Sequence[Row], vocabulary: Vocabulary) -> Header | None:
     """The row with the most known names; failing that, the widest row of words that has numbers under it."""
     best: tuple[tuple[int, int], int] | None = None
     for position, (_, row) in enumerate(head):
+        if best and best[0][0] >= NEEDED_NAMES and position > best[1] + SAMPLE_ROWS:
+            break
         filled = [cell for cell in row if cell.strip()]
         limits.check_table_size(0, len(row))
         if not filled or 2 * sum(_is_value(cell) for cell in filled[:50]) > min(len(filled), 50):

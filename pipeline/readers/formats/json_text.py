@@ -21,7 +21,7 @@ from slowloop.pipeline.readers import cells, limits
 from slowloop.pipeline.readers.formats import records, rllib
 from slowloop.pipeline.readers.formats.text import as_utf8, line_starts
 from slowloop.pipeline.readers.names import is_from_collector
-from slowloop.pipeline.readers.objects import Block, block_of_rows, join_blocks, nesting
+from slowloop.pipeline.readers.objects import Block, block_of_rows, join_blocks, merged_type, nesting
 from slowloop.pipeline.readers.raw import RawTable, Request, refusal, shown
 from slowloop.pipeline.readers.roles import Vocabulary
 
@@ -177,12 +177,13 @@ def _not_json(error: json.JSONDecodeError, line: int) -> Exception:
     return refusal(cause, "Mend the line, or remove it.", line)
 
 
-def _widened(schema: pa.Schema | None, columns: dict[str, pa.Array]) -> pa.Schema | None:
-    seen = pa.schema({name: column.type for name, column in columns.items()})
-    try:
-        return pa.unify_schemas([schema, seen], promote_options="permissive") if schema else seen
-    except pa.ArrowException:
-        return seen
+def _widened(schema: pa.Schema | None, columns: dict[str, pa.Array]) -> pa.Schema:
+    kinds = {field.name: field.type for field in schema or ()}
+    for name, column in columns.items():
+        merged = merged_type([kinds.get(name, column.type), column.type])
+        kinds[name] = column.type if merged is None else merged
+    limits.check_key_count(len(kinds))
+    return pa.schema(kinds)
 
 
 def _narrowed(column: pa.Array, space: Space | None) -> pa.Array:

@@ -32,6 +32,7 @@ def load_arrays(data: bytes, file_format: str, decoded_size: int) -> dict[str, A
         "size": len(data),
         "seconds": BASE_SECONDS + len(data) // _SLOWEST_BYTES_PER_SECOND,
         "max_bytes": limits.MAX_DECODED_BYTES,
+        "max_rows": limits.MAX_ROWS,
         "max_nesting": limits.MAX_NESTING,
         "max_memory": _BASE_MEMORY + 2 * len(data) + 3 * decoded_size,
     }
@@ -51,6 +52,8 @@ def load_arrays(data: bytes, file_format: str, decoded_size: int) -> dict[str, A
         )
     if reply.get("refusal") == ["size"]:
         limits.check_decoded_size(limits.MAX_DECODED_BYTES + 1)
+    if reply.get("refusal") == ["rows"]:
+        limits.check_table_size(limits.MAX_ROWS + 1, 0)
     if reply.get("refusal") == ["nesting"]:
         limits.check_nesting(limits.MAX_NESTING + 1)
     if "refusal" in reply:

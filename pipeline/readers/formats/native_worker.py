@@ -36,6 +36,8 @@ def read_hdf5(data: bytes, request: dict[str, Any]) -> Named:
         if size > request["max_bytes"]:
             raise UnreadableError("size")
         for name, dataset in datasets.items():
+            if max(dataset.shape, default=1) > request["max_rows"]:
+                raise UnreadableError("rows")
             if name.count("/") > request["max_nesting"]:
                 raise UnreadableError("nesting")
             if dataset.external or dataset.is_virtual:

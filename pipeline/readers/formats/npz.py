@@ -43,6 +43,7 @@ def _load(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
         if dtype.hasobject:
             return np.empty(0, object)
         limits.check_nesting(len(shape))
+        limits.check_table_size(shape[0] if shape else 1, 0)
         limits.check_decoded_size(math.prod(max(size, 1) for size in shape))
         if math.prod(shape) * dtype.itemsize != member.file_size - stream.tell():
             raise refusal(

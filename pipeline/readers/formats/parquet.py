@@ -11,6 +11,7 @@ from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refu
 from slowloop.pipeline.readers.roles import Vocabulary
 
 _PARQUET, _ARROW, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_LEAST_BYTES = {"DOUBLE": 8, "INT64": 8, "FLOAT": 4}
 _VALUES_AT_ONCE = 2**20  # While it decodes a list, Arrow holds several bytes for each element.
 
 
@@ -36,8 +37,10 @@ def _read_parquet(data: bytes) -> pa.Table:
     metadata = file.metadata
     limits.check_table_size(metadata.num_rows, metadata.num_columns)
     row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    values = sum(group.column(index).num_values for group in row_groups for index in range(group.num_columns))
-    limits.check_decoded_size(max(values, sum(group.total_byte_size for group in row_groups)))
+    chunks = [group.column(index) for group in row_groups for index in range(group.num_columns)]
+    values = sum(chunk.num_values for chunk in chunks)
+    limits.check_decoded_size(sum(chunk.num_values * _LEAST_BYTES.get(chunk.physical_type, 1) for chunk in chunks))
+    limits.check_decoded_size(sum(group.total_byte_size for group in row_groups))
     batches, size = [], 0
     for batch in file.iter_batches(max(_VALUES_AT_ONCE * metadata.num_rows // max(values, 1), 1)):
         limits.check_decoded_size(size := size + batch.get_total_buffer_size())

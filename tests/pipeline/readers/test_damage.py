@@ -150,6 +150,7 @@ def test_a_file_cut_anywhere_waits_or_gives_a_true_beginning(key):
         *(("MAX_ROWS", 5, key, WHOLE[key]) for key in ("a.csv", "a.json", "a.parquet", "a.npz", "a.xlsx")),
         *(("MAX_COLUMNS", 5, key, WHOLE[key]) for key in ("a.csv", "a.jsonl", "a.parquet", "a.hdf5")),
         *(("MAX_DECODED_BYTES", 100, key, WHOLE[key]) for key in ("a.npz", "a.mat", "a.parquet", "rllib.json")),
+        ("MAX_KEYS", 50, "a.jsonl", files.as_jsonl([ROWS[0] | {f"key{i}": 1} for i in range(60)])),
         ("MAX_NESTING", limits.MAX_NESTING, "a.json", b"[" * 10**5),
         ("MAX_NESTING", limits.MAX_NESTING, "a.jsonl", WHOLE["long.jsonl"] + b'{"obs":' + b"[" * 10**5 + b"}\n"),
     ],

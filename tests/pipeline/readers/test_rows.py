@@ -281,3 +281,8 @@ def test_a_file_of_no_rows_or_no_bytes(ending):
         parse_text(b"", f"run.{ending}")
     empty = {"csv": b"obs_0,obs_1,action,reward\n", "jsonl": b"[]\n", "parquet": WRITERS["parquet"]([])}
     assert len(parse_text(empty[ending], f"run.{ending}").steps) == 0
+
+
+def test_objects_whose_keys_keep_changing_are_kept_as_text():
+    rows = [row | {"info": {f"job{row['step']}": 1}} for row in episode_rows((700,))]
+    assert parse_rows(rows).steps.extras["info"][699].as_py() == '{"job699": 1}'
