@@ -13,6 +13,7 @@ from slowloop.contract.errors import StoreError, StoreUnreachableError
 from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 TEMPORARY_PREFIX = ".slowloop-tmp-"
+_MOST_READS = 3  # One that never holds still is being appended to, and any reading is a true beginning of it.
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _NAME_TAKEN = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -31,8 +32,15 @@ class FolderStore(Store):
         self._passed_over: set[str] = set()
 
     def read(self, key: str) -> bytes:
-        with self._errors(key), open(self._path(key), "rb") as file:
-            return file.read()
+        """A file that is rewritten meanwhile could come out half old and half new, so it is read again."""
+        with self._errors(key), open(self._path(key), "rb", buffering=0) as file:
+            for _ in range(_MOST_READS):
+                changed = os.fstat(file.fileno()).st_mtime_ns
+                file.seek(0)
+                data = file.read()
+                if os.fstat(file.fileno()).st_mtime_ns == changed:
+                    break
+            return data
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
         with self._errors(key), open(self._path(key), "rb") as file:

@@ -18,7 +18,9 @@ class ScratchStore(Store):
         return self.written[key] if key in self.written else self._real.read(key)
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
-        return (super() if key in self.written else self._real).read_range(key, start, length)
+        if key in self.written:
+            return super().read_range(key, start, length)
+        return self._real.read_range(key, start, length)
 
     def write(self, key: str, data: bytes) -> None:
         self.written[key] = data

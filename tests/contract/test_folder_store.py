@@ -70,6 +70,21 @@ def test_a_full_disk_leaves_the_old_content_and_no_litter(store, monkeypatch):
     assert store.read("key") == b"old"
 
 
+def test_a_file_that_is_rewritten_during_its_reading_is_read_again(store, monkeypatch):
+    store.write("log", b"old")
+    path, fstat, calls = Path(store.url, "log"), os.fstat, []
+
+    def rewrite_before_the_second_look(descriptor):
+        calls.append(descriptor)
+        if len(calls) == 2:
+            path.write_bytes(b"new, and longer")
+            os.utime(path, (1, 1))
+        return fstat(descriptor)
+
+    monkeypatch.setattr(os, "fstat", rewrite_before_the_second_look)
+    assert store.read("log") == b"new, and longer"
+
+
 def test_a_file_system_with_no_hard_links_is_named(store, monkeypatch):
     monkeypatch.setattr(os, "link", failing(errno.EPERM))
     with pytest.raises(StoreError, match="no hard links"):
