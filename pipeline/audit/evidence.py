@@ -1,0 +1,117 @@
+"""How strongly a file's actions speak against the policies that it names.
+
+Each figure is the log of a likelihood ratio between some rival account of the actions and the policy's own. A rival
+may look only at what was known before each action was drawn. The ratio then averages 1 on a correct file, whatever
+the plant does, and so passes ODDS in at most 1 of ODDS files (Markov's inequality). So does an average of such ratios.
+The regressions depart a little from this: their priors are scaled to the file, and approximated for choices.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.audit.replay import Replay, log_tail
+
+ODDS = 2000
+THRESHOLD = math.log(ODDS)
+
+_TEMPERATURES = (0.75, 0.9, 1.12, 1.4, 4.0)
+_PRIOR_WIDTHS = np.array([4.0, 40.0])  # Zellner's g.
+_MOST_ELEMENTS, _MOST_CHANNELS = 8, 32
+_NEAR = 0.02  # Deviations from the mean within which a continuous action counts as the greedy one.
+
+
+def combined(log_ratios: Sequence[float]) -> float:
+    return float(np.logaddexp.reduce(log_ratios) - math.log(len(log_ratios))) if len(log_ratios) else 0.0
+
+
+def gain(rival: Replay, own: Replay) -> float:
+    both = rival.scored & own.scored
+    return float((rival.log_prob - own.log_prob)[both].sum())
+
+
+def greediness(found: Replay, action_step: Array) -> tuple[float, Array]:
+    """The evidence that the most likely action was taken in place of a draw, and the rows where it was."""
+    low, high = found.layout.low, found.layout.high
+    mode, width = found.mean.clip(low, high), _NEAR * found.std + action_step / 2
+    hit = (np.abs(found.continuous.clip(low, high) - mode) <= width).all(axis=1)
+    for chosen, log_probs in zip(found.choices.T, found.choice_log_probs, strict=True):
+        hit &= chosen == log_probs.argmax(axis=1)
+    hit &= found.scored
+    if hit.sum() < 0.1 * found.scored.sum():
+        return 0.0, hit
+    # The chance of such a hit. Everything beyond a bound is clipped onto it.
+    reach, mean, std = (width + action_step / 2)[hit], found.mean[hit], found.std[hit]
+    lower = np.where(mode[hit] - reach <= low, -40, (mode[hit] - reach - mean) / std)
+    upper = np.where(mode[hit] + reach >= high, 40, (mode[hit] + reach - mean) / std)
+    log_chance = np.log((np.exp(log_tail(lower)) - np.exp(log_tail(upper))).clip(min=1e-9)).sum(axis=1)
+    log_chance += sum(log_probs[hit].max(axis=1) for log_probs in found.choice_log_probs)
+    misses = found.scored.sum() - hit.sum()
+    # A share of greedy choices looks like a sharper policy, but no policy puts a share of its draws on one point.
+    shares = (0.995, 0.5, 0.15) if found.layout.continuous_count else (0.995,)
+    ratios = [np.logaddexp(math.log1p(-s), math.log(s) - log_chance).sum() + misses * math.log1p(-s) for s in shares]
+    return combined(ratios), hit
+
+
+def misfit(found: Replay, values: Array, follows: Array, neighbours: Sequence[Replay] = ()) -> float:
+    """Against: more or less exploration, a neighbouring version, and draws that the past could have foretold."""
+    spread = combined([gain(found.tempered(factor), found) for factor in _TEMPERATURES])
+    versions = [combined([gain(rival, found) for rival in neighbours])] if neighbours else []
+    values = values[:, np.ptp(values, axis=0) > 0][:, :_MOST_CHANNELS]
+    values = (values - values.mean(axis=0)) / values.std(axis=0)
+    moves, foretold = values - _before(values, follows, values), np.zeros(4)
+    for element in _elements(found):
+        _, residual, _, lean = element
+        drift, one = lean - _before(lean, follows, lean), np.ones(len(lean))
+        echo = _before(residual, follows & np.roll(found.scored, 1), 0)
+        groups = ([one, lean], [one, values], [drift, echo], [one, lean, values, moves, drift, echo])
+        ratios = np.array([_regression(np.column_stack(group), element) for group in groups])
+        foretold += np.logaddexp(ratios, 0) - math.log(2)  # Any one element may be innocent.
+    return combined([spread, *versions, *foretold])
+
+
+# Whether it is a yes-or-no event; each row's residual and its variance (0 to leave it out); where the policy leans.
+_Element = tuple[bool, Array, Array, Array]
+
+
+def _elements(found: Replay) -> Iterator[_Element]:
+    low, high = found.layout.low, found.layout.high
+    for at in range(min(found.layout.continuous_count, _MOST_ELEMENTS)):
+        mean, std, side, residual = (
+            found.mean[:, at],
+            found.std[:, at],
+            found.side[:, at],
+            found.deviation[:, at].copy(),
+        )
+        beyond = (side * residual)[side != 0].clip(max=30)  # A clipped draw counts as the mean of its tail.
+        residual[side != 0] = side[side != 0] * np.exp(-0.5 * beyond**2 - log_tail(beyond)) / math.sqrt(2 * math.pi)
+        used = found.scored & (mean > low[at] - std) & (mean < high[at] + std)
+        yield False, residual.clip(-8, 8) * used, used.astype(float), (mean - mean.mean()) / std
+    for chosen, log_probs in list(zip(found.choices.T, found.choice_log_probs, strict=True))[:_MOST_ELEMENTS]:
+        half = log_probs.shape[1] // 2
+        chance = np.exp(log_probs[:, :half]).sum(axis=1).clip(1e-9, 1 - 1e-9)
+        log_odds = np.log(chance / (1 - chance))
+        yield True, ((chosen < half) - chance) * found.scored, chance * (1 - chance) * found.scored, log_odds
+
+
+def _before(values: Array, follows: Array, otherwise: Array | float) -> Array:
+    return np.where(follows.reshape(-1, *[1] * (values.ndim - 1)), np.roll(values, 1, axis=0), otherwise)
+
+
+def _regression(features: Array, element: _Element) -> float:
+    """The Bayes factor for a policy whose mean, or log-odds, is off by a linear function of the features."""
+    is_event, residual, variance, lean = element
+    sizes, directions = np.linalg.eigh((features.T * variance) @ features)
+    kept = sizes > max(1e-9 * sizes[-1], 1e-9)
+    score = directions[:, kept].T @ (features.T @ residual)
+    explained, shrink = float(score @ (score / sizes[kept])), _PRIOR_WIDTHS / (1 + _PRIOR_WIDTHS)
+    fit = 0.5 * shrink * explained
+    if is_event and fit.max() > 2:  # That quadratic overrates rare events, so take the true likelihood at its peak.
+        used = variance > 0
+        shift = shrink[:, None] * (features[used] @ (directions[:, kept] @ (score / sizes[kept])))
+        happened, log_odds = residual[used] > 0, lean[used]
+        likelihood = (happened * shift - np.logaddexp(0, log_odds + shift) + np.logaddexp(0, log_odds)).sum(axis=1)
+        fit = np.minimum(fit, likelihood - 0.5 * shrink**2 * explained / _PRIOR_WIDTHS)
+    return combined((fit - 0.5 * kept.sum() * np.log1p(_PRIOR_WIDTHS)).tolist())
