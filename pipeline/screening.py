@@ -1,12 +1,16 @@
 """The checks on a file that need the experiment's history."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from slowloop.contract.settings import Experiment
+from slowloop.contract.settings.files import FileMapping, mapping_for
 from slowloop.contract.store import Store
+from slowloop.pipeline.audit import already_said, audit
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.problems import FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile
+from slowloop.pipeline.readers.names import is_from_collector
 
 
 def screen(store: Store, experiment: Experiment, state: State, key: str, parsed: ParsedFile) -> list[Problem]:
@@ -21,11 +25,6 @@ def screen(store: Store, experiment: Experiment, state: State, key: str, parsed:
             "policy_version",
         )
         raise FileRefusedError(key, [problem])
-    huge = np.flatnonzero(np.abs(steps.reward) > np.finfo(np.float32).max)
-    if len(huge):  # The trainer would read it as infinity, and its square would overflow the ledger's sums.
-        cause = f"The reward {steps.reward[huge[0]]:g} is too large for a 32-bit float."
-        remedy = "If it stands for a missing reward, leave the cell blank. Otherwise scale the rewards down."
-        raise FileRefusedError(key, [Problem(cause, remedy, int(steps.line[huge[0]]), "reward")])
     if experiment.ppo.time_unit is not None:
         untimed = np.flatnonzero(steps.is_step & np.isnan(steps.time))
         if len(untimed):
@@ -36,4 +35,24 @@ def screen(store: Store, experiment: Experiment, state: State, key: str, parsed:
                 "time",
             )
             raise FileRefusedError(key, [problem])
-    return []
+    return [] if experiment.audit == "off" else _audited(store, experiment, state, key, parsed)
+
+
+def _audited(store: Store, experiment: Experiment, state: State, key: str, parsed: ParsedFile) -> list[Problem]:
+    mapping = mapping_for(experiment.files, key) or FileMapping()
+    ends_are_vouched_for = mapping.done == "terminated" or mapping.end_of_file == "terminated"
+    findings = audit(
+        store,
+        experiment,
+        state,
+        parsed.steps,
+        skip=[*experiment.audit_skip, *already_said(parsed.warnings), *["time_limit"] * ends_are_vouched_for],
+        from_collector=is_from_collector(key),
+        whole_episodes=mapping.end_of_file != "continues",
+    )
+    if findings.proofs:
+        raise FileRefusedError(key, findings.proofs + findings.suspicions)
+    if findings.suspicions and experiment.audit == "strict":
+        way_out = "To accept the file as it is, set `audit: warn` and run `slowloop retry`."
+        raise FileRefusedError(key, [replace(each, remedy=f"{each.remedy} {way_out}") for each in findings.suspicions])
+    return findings.suspicions

@@ -11,6 +11,7 @@ import numpy as np
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping, mapping_for
 from slowloop.contract.spaces import to_user
+from slowloop.pipeline.audit import audit_without_policy
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers.datasets import DatasetFile, dataset_files
 from slowloop.pipeline.readers.drafting import unmapped_request
@@ -76,7 +77,7 @@ def check_files(
                 data = file.read()
             if experiment is None:
                 parsed, own = _parse_inferring(file, data, summary)
-                warnings = parsed.warnings
+                warnings = parsed.warnings + audit_without_policy(parsed.steps, own.observation, parsed.warnings)
             else:
                 key, own = _key_below_inbox(file, experiment, inbox), experiment
                 parsed = parse_file(key, data, experiment, sibling=functools.partial(file.sibling, key))
