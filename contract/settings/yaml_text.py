@@ -79,7 +79,7 @@ class _FaultError(Exception):
 
 for _kind, (_pattern, _first) in _PLAIN_VALUES.items():
     for _class in (_Loader, _Dumper):
-        _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), _first)  # type: ignore[no-untyped-call]
+        _class.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), _first)
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 
 

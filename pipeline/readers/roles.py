@@ -66,7 +66,10 @@ class Vocabulary:
 class ColumnFinder:
     """Hands out each column once. The mapping comes first, then our own names, then their usual aliases."""
 
-    def __init__(self, names: Iterable[str], mapped: dict[str, str | list[str] | None]) -> None:
+    def __init__(
+        self, names: Iterable[str], mapped: dict[str, str | list[str] | None], *, own_names_only: bool = False
+    ) -> None:
+        self._own_names_only = own_names_only
         self.names = list(names)
         self._exact = set(self.names)
         self._by_plain: dict[str, list[str]] = {}
@@ -99,6 +102,8 @@ class ColumnFinder:
 
     def _search(self, role: str, path: LeafPath, element_names: Sequence[str]) -> list[str]:
         dotted = ".".join((role, *path))
+        if self._own_names_only:
+            return [dotted] if dotted in self._exact else []
         if dotted in self._mapped or role in self._mapped:
             below = () if dotted in self._mapped else path
             wanted = _as_list(self._mapped[dotted if dotted in self._mapped else role])
@@ -144,7 +149,8 @@ class ColumnFinder:
 
     def _numbered(self, name: str) -> list[str]:
         """obs_0, obs_1, ... in the order of their numbers, which may start at 1."""
-        stem, found = plain(name), {}
+        stem = plain(name)
+        found: dict[tuple[int, ...], str] = {}
         for key, columns in self._by_plain.items():
             if key.startswith(stem) and _INDEX.fullmatch(key, len(stem)) and not self.taken.issuperset(columns):
                 index = tuple(map(int, key[len(stem) :].strip("_").split("_")))

@@ -4,10 +4,10 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.problems import Problem
+from slowloop.pipeline.readers.columns import Values
 from slowloop.pipeline.readers.numbering import Index, previous_in
 from slowloop.pipeline.readers.raw import IN_MAPPING
 from slowloop.pipeline.readers.repeats import differing
-from slowloop.pipeline.readers.rows import Values
 from slowloop.pipeline.steps import Kind, Steps
 
 _BY_CHANCE = 0.01

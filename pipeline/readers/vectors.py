@@ -152,7 +152,7 @@ def _converted(values: Array, elements: Column, leaf: Leaf, offset: int) -> tupl
         wrong = (values < limits.min) | (values > limits.max) | (values != np.floor(values))
         fault = f"does not fit {leaf.dtype}, which holds the whole numbers from {limits.min} to {limits.max}"
         elements.refuse(wrong.ravel(), fault, _CHECK_SPACE)
-    return values, False if isinstance(finite, bool) else ~finite.all(axis=1)
+    return values, False if isinstance(finite, bool) else np.asarray(~finite.all(axis=1))
 
 
 def snap_to_bounds(actions: Array, box: Box, *, from_text: bool) -> None:

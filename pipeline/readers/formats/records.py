@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from slowloop.pipeline.readers import limits
 from slowloop.pipeline.readers.formats import arrays, rllib
-from slowloop.pipeline.readers.objects import block_of_rows, from_array, from_values
+from slowloop.pipeline.readers.objects import Block, block_of_rows, from_array, from_values
 from slowloop.pipeline.readers.raw import RawTable, listed, refusal, shown
 from slowloop.pipeline.readers.roles import Vocabulary
 
@@ -31,7 +31,8 @@ def is_document(record: Record, vocabulary: Vocabulary) -> bool:
 
 def table_from_batches(batches: Iterable[tuple[int, Record]], vocabulary: Vocabulary, unit: str) -> RawTable:
     """Each batch comes with its number, and `unit` says what that counts. Its steps share that number."""
-    blocks, numbers, unpacker, is_rllib = [], [], rllib.Unpacker(), False
+    blocks: list[Block] = []
+    numbers, unpacker, is_rllib = [], rllib.Unpacker(), False
     for number, record in batches:
         is_rllib = record.get("type") in ("SampleBatch", "MultiAgentBatch")
         batch = {name: value for name, value in rllib.single_agent(record, number).items() if name != "type"}

@@ -40,7 +40,8 @@ class Unpacker:
 
     def _inflate(self, data: bytes) -> bytes:
         limits.check_decoded_size(self._size + lz4.frame.get_frame_info(data)["content_size"])
-        decompressor, blocks = lz4.frame.LZ4FrameDecompressor(), []
+        decompressor = lz4.frame.LZ4FrameDecompressor()
+        blocks: list[bytes] = []
         while not decompressor.eof:
             blocks.append(decompressor.decompress(b"" if blocks else data, max_length=min(_AT_ONCE, 300 * len(data))))
             self._size += len(blocks[-1])
