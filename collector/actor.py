@@ -78,6 +78,7 @@ class Actor:
         else:
             raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
         columns = self._step(sight, action, mask, state) | columns
+        guard: str | None
         if sight.tripped and self.guards.fallback is not None:
             sent, guard = self.guards.fallback, "fallback_action"
         else:

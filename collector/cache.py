@@ -93,7 +93,7 @@ class PolicyCache:
             for checksum, files in downloads.items():
                 self._database.run("REPLACE INTO bundles VALUES (?, ?, ?)", checksum, files[MANIFEST], files[WEIGHTS])
             self._database.set_fact("published", asdict(published) | {"pointer": pointer.to_bytes().decode()})
-            self._move_episodes(pointer, known and known.pointer, switch_open_episodes)
+            self._move_episodes(pointer, known.pointer if known else None, switch_open_episodes)
 
     def _move_episodes(self, pointer: Pointer, before: Pointer | None, switch: bool) -> None:
         """An episode keeps its policy to its end, unless the caller asks or a rollback has withdrawn that policy."""

@@ -21,7 +21,7 @@ class Shortcut:
             architecture.action,
             architecture.observation_clip,
         )
-        self._bounds = self._action.bounds() if isinstance(self._action, Box) else ()
+        self._bounds = self._action.bounds() if isinstance(self._action, Box) else (-np.inf, np.inf)
         self._is_tanh = architecture.activation == "tanh"
         tensors = {name: tensor.astype(np.float64) for name, tensor in bundle.tensors.items()}
         names = [*(f"body.{index}" for index in range(len(architecture.hidden))), "head"]

@@ -1,6 +1,7 @@
 """C99 source, and a weights file that a running program can load."""
 
 import math
+import string
 import struct
 import textwrap
 import zlib
@@ -15,6 +16,7 @@ from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layer
 from slowloop.pipeline.exports.vectors import STEPS, action_tolerance, known_answers
 
 _TESTED = ("obs", "mask", "action", "probe_action", "probe_logp")
+_PLAIN = string.ascii_letters + string.digits + "_.,"
 
 
 def files(bundle: Bundle) -> dict[str, bytes]:
@@ -71,8 +73,7 @@ def _elements(space: Space) -> str:
 
 
 def _list(values: Array, indent: int) -> str:
-    texts = [f"{value!s}f" for value in values] if values.dtype == np.float32 else map(_number, values.tolist())
-    texts = list(texts)
+    texts = [f"{value!s}f" for value in values] if values.dtype == np.float32 else [*map(_number, values.tolist())]
     lines = (", ".join(texts[start : start + 6]) + "," for start in range(0, len(texts), 6))
     return textwrap.indent("\n".join(lines), " " * indent)
 
@@ -85,6 +86,3 @@ def _string(text: str) -> str:
     """As an array of characters: a user's key cannot break out of it, and C99 limits a string literal's length."""
     plain = (f"'{chr(byte)}'" if chr(byte) in _PLAIN else f"'\\{byte:o}'" for byte in text.encode())
     return textwrap.fill(", ".join([*plain, "0"]), 120, initial_indent="    ", subsequent_indent="    ")
-
-
-_PLAIN = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.,")

@@ -89,7 +89,9 @@ def _limit_change(graph: Graph, guards: Guards, wanted: str | None) -> str | Non
 
 def _inspect(graph: Graph, space: Space, guards: Guards) -> tuple[str, str]:
     """Whether the network can read each observation, and whether the guard accepts it."""
-    readable, accepted, offset = [], [], 0
+    readable: list[str] = []
+    accepted: list[str] = []
+    offset = 0
     for path, leaf in leaves(space):
         dtype = "float64" if leaf.dtype == "float64" else "float32"
         value = graph.cast(graph.op("Reshape", value_name("obs", path), [-1, leaf.size]), dtype)

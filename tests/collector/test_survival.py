@@ -87,14 +87,15 @@ def test_kill_9_at_random_moments_loses_and_doubles_nothing(store, tmp_path):
 
 
 @pytest.mark.slow
-def test_kill_9_before_and_after_every_commit_and_upload(store, tmp_path):
+def test_kill_9_before_and_after_every_commit_and_upload(store, tmp_path, monkeypatch, capfd):
     for moment in range(1, 100):
         own, returned = type(store)(tmp_path / f"store-{moment}"), {}
         publish(own, random_bundle(action=UNBOUNDED))
         with start(own, tmp_path / f"rig-{moment}", 0, 5, moment, prelude=DIE_AT) as doomed:
             note(returned, doomed.stdout)
-        with start(own, tmp_path / f"rig-{moment}", max(returned, default=0), 5) as process:
-            note(returned, process.stdout)
+        monkeypatch.setattr(sys, "argv", ["", own.url, tmp_path / f"rig-{moment}", max(returned, default=0), 5])
+        exec(RIG + "rig.close()", {})  # The restart, in this process to save time.
+        note(returned, capfd.readouterr().out.splitlines())
         assert len(returned) == 5
         assert_each_action_is_there_once(own, returned)
         if doomed.returncode == 0:
@@ -144,8 +145,11 @@ def test_a_copied_workdir_never_writes_under_the_originals_identity(store, open_
     original, copy = open_rig().source, open_rig("copy").source
     assert original[:7] == copy[:7] == "oven-1-"
     assert steps == {
-        (original, 0, 0): 1, (original, 0, 1): 1, (original, 1, 0): None,
-        (copy, 0, 1): 2, (copy, 1, 0): None,
+        (original, 0, 0): 1,
+        (original, 0, 1): 1,
+        (original, 1, 0): None,
+        (copy, 0, 1): 2,
+        (copy, 1, 0): None,
     }
 
 

@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
         for (int i = 0; i < SLOWLOOP_MASK_SIZE; i++) printf("%.17g ", seen.log_probs[i]);
         printf("%.17g\n", step.logp);
         if (slowloop_csv_row(line, 8, &step, 0.5, SLOWLOOP_CONTINUES) != -1) return 3;
-        slowloop_csv_row(line, sizeof line, &step, 0.5, left ? SLOWLOOP_CONTINUES : SLOWLOOP_TRUNCATED);
+        slowloop_csv_row(line, sizeof line, &step, 0.5, SLOWLOOP_CONTINUES);
         fputs(line, csv);
     }
     slowloop_csv_closing_row(line, sizeof line, &episode, obs, SLOWLOOP_TRUNCATED);
