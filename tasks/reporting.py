@@ -40,7 +40,8 @@ def open_run(store: str, credentials: Sequence[str] | None, *, summarise: bool =
         if summarise and not is_temporary():
             _rename(run_name(run.outcome))
             try:
-                create_markdown_artifact(summary(run.workspace, run.outcome, tracking.curve_link(run.workspace)))
+                text = summary(run.workspace, run.outcome, tracking.curve_link(run.workspace))
+                create_markdown_artifact(text, description="Files, refusals and the update")
             except Exception as error:  # The work is done and committed.
                 logger.warning("Warning: the run's summary was not saved: %s", environment.without_secrets(str(error)))
 

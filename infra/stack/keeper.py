@@ -26,7 +26,7 @@ def main() -> int:
     child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
     family: set[psutil.Process] = set()
     while True:
-        ending = orphaned.wait(0.5) or child.poll() is not None
+        ending = orphaned.wait(1) or child.poll() is not None
         # Remembered, since a dead child's own children are no longer found under this process.
         family = {each for each in family if each.is_running()} | set(psutil.Process().children(recursive=True))
         if ending:

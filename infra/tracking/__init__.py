@@ -42,7 +42,7 @@ def is_behind(workspace: Workspace) -> bool:
     """Whether the ledger has moved on, or somebody has moved an alias."""
     server = TrackingServer.configured()
     mark = Watermark.read(workspace, server)
-    return mark.settled < workspace.ledger.refresh().number or server.aliases(mark.model) not in (None, mark.aliases)
+    return mark.settled != workspace.ledger.refresh().number or server.aliases(mark.model) not in (None, mark.aliases)
 
 
 def curve_link(store: WorkspaceLike, address: str | None = None) -> str | None:

@@ -11,13 +11,17 @@ from mlflow.entities import Metric, RunTag
 from slowloop.infra import environment, markdown
 from slowloop.infra.tracking.records import POLICY_VERSION, Records
 from slowloop.infra.tracking.server import ALIASES, TrackingServer
-from slowloop.infra.tracking.versions import NOTE, as_json, log_settings, log_update, register
+from slowloop.infra.tracking.versions import NOTE, as_json, log_settings, log_update, register, update_figures
 from slowloop.infra.tracking.watermark import Watermark, owner_id
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.ledger.records import Create, Entry, Ingest, Release, Retract, Update
 from slowloop.pipeline.ledger.tally import Observed
 from slowloop.pipeline.progress import Progress
 from slowloop.pipeline.workspace import Workspace
+
+# MLflow shows a section for each prefix, in alphabetical order, so the learning curve comes first.
+_PUBLISHED = "release/published_version"
+_REJECTED = "inbox/rejected_files"
 
 _ENTRIES_PER_WATERMARK = 25
 _LOCK_SECONDS = 120
@@ -61,6 +65,7 @@ class _Mirror:
                 break
         self._client.set_tag(self._parent, NOTE, self._describe())
         self._client.set_terminated(self._parent)
+        self._records.delete_abandoned_rivals()
         mark.settled = end
         self._save()
         return warnings
@@ -74,19 +79,19 @@ class _Mirror:
                 log_settings(self._records, self._parent, change.settings)
                 register(self._workspace, self._records, self._parent, 0)
                 mark.champions.append(0)
-                figures = {"published_version": 0, "rejected_files": 0}
+                figures = {_PUBLISHED: 0, _REJECTED: 0}
             case Ingest():
                 figures = self._log_files(entry, change) | _observed_figures(change)
             case Update():
                 log_update(self._workspace, self._records, self._parent, entry, change)
                 if change.version is not None and change.version.origin == "ppo":
-                    figures = dict(change.metrics)
+                    figures = update_figures(change)
             case Release():
                 self._log_decision(entry, "release", f"{change.action}, at version {change.standing.current}")
             case Retract():
                 self._log_decision(entry, "retract", change.target)
         if isinstance(change, Update | Release) and change.standing is not None:
-            figures["published_version"] = change.standing.current
+            figures[_PUBLISHED] = change.standing.current
             mark.champions.append(change.standing.current)
         stamp = int(entry.time * 1000)
         self._points += [Metric(key, value, stamp, mark.real_steps) for key, value in figures.items()]
@@ -101,7 +106,7 @@ class _Mirror:
             self._records.attach(self._parent, {f"files/{entry.number:06d}.json": report})
         self._mark.rejected_files += len(refused)
         self._mark.file_warnings += len(warnings)
-        counts = {"rejected_files": self._mark.rejected_files, "file_warnings": self._mark.file_warnings}
+        counts = {_REJECTED: self._mark.rejected_files, "inbox/file_warnings": self._mark.file_warnings}
         return dict(counts) if change.files else {}
 
     def _log_decision(self, entry: Entry, kind: str, what: str) -> None:
@@ -175,10 +180,10 @@ def _observed_figures(change: Ingest) -> dict[str, float]:
 
 
 def _figures_of(seen: Observed) -> dict[str, float]:
-    figures = {"observed_reward": seen.reward_sum / seen.steps} if seen.steps > 0 else {}
+    figures = {"collectors/observed_reward": seen.reward_sum / seen.steps} if seen.steps > 0 else {}
     if seen.episodes > 0:
         figures |= {
-            "observed_return": seen.return_sum / seen.episodes,
-            "episode_length": seen.length_sum / seen.episodes,
+            "collectors/observed_return": seen.return_sum / seen.episodes,
+            "collectors/episode_length": seen.length_sum / seen.episodes,
         }
     return figures

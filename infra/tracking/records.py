@@ -35,7 +35,7 @@ class Records:
         found = self.runs(f"tags.`{ENTRY}` = '{entry}'")
         if not found:
             found = [self.client.create_run(experiment, int(seconds * 1000), {**tags, ENTRY: str(entry)}, name)]
-        claim = f"{FOLDER}/runs/{experiment}-{self.experiment.creation_time}/{entry:06d}"
+        claim = self._claim(entry)
         self._store.create(claim, found[0].info.run_id.encode())
         chosen = self._store.read(claim).decode()
         try:
@@ -51,6 +51,14 @@ class Records:
         if run.info.lifecycle_stage != "active":
             self.client.restore_run(run.info.run_id)
         return run
+
+    def delete_abandoned_rivals(self) -> None:
+        """Of a writer that lost a race and died before it could tidy up."""
+        for run in self.runs("attributes.status = 'RUNNING'"):
+            entry = run.data.tags.get(ENTRY, "")
+            chosen = self._store.read_if_present(self._claim(int(entry))) if entry.isdecimal() else None
+            if chosen is not None and chosen.decode() != run.info.run_id:
+                self.client.delete_run(run.info.run_id)
 
     def runs(self, condition: str) -> list[Run]:
         return list(self.client.search_runs([self.experiment.experiment_id], condition))
@@ -70,6 +78,9 @@ class Records:
             with _unless("RESOURCE_DOES_NOT_EXIST"):
                 self.client.delete_model_version(self.model, rival.version)
         return first
+
+    def _claim(self, entry: int) -> str:
+        return f"{FOLDER}/runs/{self.experiment.experiment_id}-{self.experiment.creation_time}/{entry:06d}"
 
     def _find_or_create_experiment(self, artifacts: Path | None) -> Experiment:
         def find() -> list[Experiment]:

@@ -79,8 +79,8 @@ class TrackingServer:
         uri = shlex.quote(f"{_SQLITE}{self.sqlite_file}") if self.sqlite_file else '"$MLFLOW_TRACKING_URI"'
         say_where = f"echo {shlex.quote(f'Open {link}')} && " if link else ""
         return (
-            f"{say_where}MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} -m mlflow server --workers 1 "
-            f"--no-serve-artifacts --backend-store-uri {uri}"
+            f"{say_where}MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {shlex.quote(sys.executable)} -m mlflow server "
+            f"--workers 1 --no-serve-artifacts --backend-store-uri {uri}"
         )
 
     def require_reachable(self) -> None:

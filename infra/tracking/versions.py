@@ -1,6 +1,7 @@
 """An update as a child run, and its policy as a version of the registered model."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,11 +34,10 @@ def log_update(workspace: Workspace, records: Records, parent_run: str, entry: E
         tags |= {POLICY_VERSION: str(version.bundle.version), "origin": version.origin}
         tags |= {"trained_from": "" if version.parent is None else str(version.parent)}
     step, stamp = version.real_steps if version else 0, int(entry.time * 1000)
-    figures = update.metrics | {"fresh_steps": update.fresh_steps}
     log_settings(records, run_id, update.settings)
     client.log_batch(
         run_id,
-        [Metric(key, value, stamp, step) for key, value in figures.items()],
+        [Metric(key, value, stamp, step) for key, value in update_figures(update).items()],
         tags=[RunTag(key, value[:7000]) for key, value in tags.items() if value],
     )
     inputs = {"files": update.files, "table_rows": update.rows, "warnings": warnings}
@@ -46,6 +46,11 @@ def log_update(workspace: Workspace, records: Records, parent_run: str, entry: E
     if version is not None:
         register(workspace, records, parent_run, version.bundle.version, run_id)
     client.set_terminated(run_id, "FAILED" if version is None else "FINISHED", stamp)
+
+
+def update_figures(update: Update) -> dict[str, float]:
+    figures = update.metrics | {"fresh_steps": update.fresh_steps}
+    return {"update/" + re.sub(r"[^\w -]", "_", name)[:200]: value for name, value in figures.items()}
 
 
 def register(
