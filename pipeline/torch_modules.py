@@ -89,8 +89,9 @@ def _as_tensors(layers: list[_Layer], spaces: Architecture) -> tuple[Architectur
     linear = [layer for layer in layers if isinstance(layer, nn.Linear)]
     names = [f"conv.0.{index}" for index in range(len(convolutions))]
     names += [f"body.{index}" for index in range(len(linear) - 1)] + ["head"] * bool(linear)
+    ordered: list[_Layer] = [*convolutions, *linear]
     tensors = {}
-    for name, layer in zip(names, [*convolutions, *linear], strict=True):
+    for name, layer in zip(names, ordered, strict=True):
         tensors[f"{name}.weight"] = weight = layer.weight.detach().numpy()
         bias = layer.bias
         tensors[f"{name}.bias"] = np.zeros(len(weight), np.float32) if bias is None else bias.detach().numpy()
