@@ -25,6 +25,11 @@ def screen(store: Store, experiment: Experiment, state: State, key: str, parsed:
             "policy_version",
         )
         raise FileRefusedError(key, [problem])
+    huge = np.flatnonzero(np.abs(steps.reward) > np.finfo(np.float32).max)
+    if len(huge):  # The trainer would read it as infinity, and its square would overflow the ledger's sums.
+        cause = f"The reward {steps.reward[huge[0]]:g} is too large for a 32-bit float."
+        remedy = "If it stands for a missing reward, leave the cell blank. Otherwise scale the rewards down."
+        raise FileRefusedError(key, [Problem(cause, remedy, int(steps.line[huge[0]]), "reward")])
     if experiment.ppo.time_unit is not None:
         untimed = np.flatnonzero(steps.is_step & np.isnan(steps.time))
         if len(untimed):
