@@ -1,5 +1,7 @@
 """Whether the named policies chose a file's actions, and if not, why not."""
 
+import math
+
 import numpy as np
 
 from slowloop.contract.encoding import ActionLayout
@@ -81,31 +83,38 @@ class ActionAudit:
     def _misfit(self) -> list[Problem]:
         steps, scored = self._excerpt.steps, self.found.scored
         proven = not np.isnan(steps.logp[scored]).any()
-        if self._evidence(with_neighbours=not proven) <= THRESHOLD:
+        if self._evidence(with_rivals=not proven) <= THRESHOLD:
             return []
         line, versions = int(steps.line[scored.argmax()]), np.unique(steps.policy_version[scored])
-        fits = np.convolve(
-            np.where(scored, self.found.log_prob - np.median(self.found.log_prob[scored]), 0),
-            np.ones(min(_EXPLAINED_ON, len(steps))),
-            "valid",
-        )
-        if best := self._around(int(fits.argmin()) + _EXPLAINED_ON // 2)._explanation():
+        fit = np.where(scored, self.found.log_prob - np.median(self.found.log_prob[scored]), 0)
+        worst = int(np.convolve(fit, np.ones(min(_EXPLAINED_ON, len(fit))), "valid").argmin())
+        if best := self._around(worst + _EXPLAINED_ON // 2)._explanation():
             return [Problem(best.cause, best.remedy, line, best.column)]
         which = f"version {versions[0]}" if len(versions) == 1 else f"versions {versions[0]} to {versions[-1]}"
         cause = f"The actions do not look like draws of policy {which} on these observations.{self._ranges().hint()}"
         return [Problem(cause, _CAUSES, line, "action")]
 
-    def _evidence(self, *, with_neighbours: bool = False) -> float:
+    def _evidence(self, *, with_rivals: bool = False) -> float:
         """Less whatever the ways of a correct logger could account for."""
         excerpt, found = self._excerpt, self.found
-        moved = (hypotheses.with_versions_moved(excerpt, by) for by in ((-1, 1) if with_neighbours else ()))
-        neighbours = [rival for each in moved if (rival := self._replay(each)).scored.any()]
-        strength = evidence.misfit(found, self._channels.of(excerpt.steps.obs), excerpt.follows, neighbours)
+        gains = self._gains_of_rivals() if with_rivals else []
+        strength = evidence.misfit(found, self._channels.of(excerpt.steps.obs), excerpt.follows, gains)
         if strength > THRESHOLD:
             rivals = as_it_might_have_been(excerpt, found, self._policies, self._channels, 2)
             blur = sum(((rival.log_prob - found.log_prob)[found.scored] ** 2).sum() for rival in rivals) / 4
             strength -= blur + self._allowance_for_vetoes()
         return strength
+
+    def _gains_of_rivals(self) -> list[float]:
+        """The mistakes that are worth a replay before anything is known to be wrong."""
+        excerpt, ranges = self._excerpt, self._ranges()
+        rivals = [hypotheses.with_versions_moved(excerpt, by) for by in (-1, 1)]
+        if self._channels.count:
+            rivals.append(hypotheses.a_step_ahead(excerpt, self._channels))
+        gains = [evidence.gain(self._replay(each), self.found) for each in rivals]
+        # These were picked after a look at the file, so each pays for all that might have been.
+        price = math.log(1 + 50 * self._channels.count)
+        return gains + [evidence.gain(self._replay(each.mended), self.found) - price for each in ranges.promising()]
 
     def _allowance_for_vetoes(self) -> float:
         """An operator may take over because of what was drawn, and each time leaves the other draws less typical."""

@@ -5,10 +5,11 @@ import numpy as np
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.audit.channels import Channels, changes, lively
 from slowloop.pipeline.audit.excerpt import Excerpt, Timeline
+from slowloop.pipeline.audit.forecast import as_numbers, forecast
 from slowloop.pipeline.identity import ABSENT, Lookup
 from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers.raw import IN_MAPPING
-from slowloop.pipeline.steps import Kind
+from slowloop.pipeline.steps import Kind, Steps
 
 SHORTEST_LIMIT = 20  # A shorter fixed length is nearly always the task's own.
 _BY_CHANCE = 0.002
@@ -32,17 +33,14 @@ def reset_as_final(timeline: Timeline, excerpt: Excerpt, channels: Channels) -> 
         return []
     unit = np.sqrt(np.mean(ordinary[:, moving] ** 2, axis=0))
     before, after, starts = (channels.of(steps.obs[rows])[:, moving] / unit for rows in (last, final, first))
-    usual, jump = np.sort(np.abs(ordinary[:, moving] / unit).max(axis=1)), np.abs(after - before).max(axis=1)
+    usual, jump = np.abs(ordinary[:, moving] / unit).max(), np.abs(after - before).max(axis=1)
     to_a_start = np.array([np.abs(starts - row).max(axis=1).min() for row in after])
 
     same = to_a_start < 1e-3
-    rarity = (len(usual) + 1 - np.searchsorted(usual, jump[same])) / (len(usual) + 1)
-    # 0.2 * p ** -0.8 averages 1 over ordinary steps, so the product is seldom large by chance.
-    unusual = np.log(0.2 * rarity**-0.8).sum() > np.log(200) or (same.any() and np.median(jump[same]) > 1.5 * usual[-1])
-    if unusual and 3 * same.sum() >= len(last):
+    if 3 * same.sum() >= len(last) and _surprising(excerpt, steps.take(last[same]), steps.obs[final[same]], channels):
         rows, sign = final[same], "is the first observation of an episode, and far from the step before it"
     else:
-        far = (jump > 3 * usual[-1]) & (to_a_start < jump) & ~steps.terminated[last]
+        far = (jump > 3 * usual) & (to_a_start < jump) & ~steps.terminated[last]
         if 2 * far.sum() <= (~steps.terminated[last]).sum():
             return []
         rows, sign = final[far], "is far from the step before it, and nearer to where episodes start"
@@ -52,6 +50,23 @@ def reset_as_final(timeline: Timeline, excerpt: Excerpt, channels: Channels) -> 
     )
     remedy = "Log the observation before resetting. A vector environment keeps it in its `info`."
     return [Problem(cause, remedy, int(steps.line[rows[0]]), "next_obs")]
+
+
+def _surprising(excerpt: Excerpt, last: Steps, final: Array, channels: Channels) -> bool:
+    """Whether these steps' outcomes are harder to forecast than those of the steps within episodes."""
+    inner = np.flatnonzero(excerpt.follows)
+    before = channels.of(np.concatenate([excerpt.steps.obs[inner - 1], last.obs]))
+    change = channels.of(np.concatenate([excerpt.steps.obs[inner], final])) - before
+    actions = as_numbers(np.concatenate([excerpt.steps.action[inner - 1], last.action]))
+    known = np.arange(len(change)) < len(inner)
+    change = change[:, lively(change[known])]
+    error = change - forecast(np.column_stack([before, actions]), change, known)
+    unit = np.sqrt(np.mean(error[known] ** 2 + 1e-4 * change[known] ** 2, axis=0))
+    surprise = np.abs(error / unit).max(axis=1)
+    usual, ends = np.sort(surprise[known]), surprise[~known]
+    rarity = (len(usual) + 1 - np.searchsorted(usual, ends)) / (len(usual) + 1)
+    # 0.2 * p ** -0.8 averages 1 over ordinary steps, so the product is seldom large by chance.
+    return bool(np.log(0.2 * rarity**-0.8).sum() > np.log(200) or np.median(ends) > 2 * usual[-1])
 
 
 def time_limit_as_termination(timeline: Timeline, channels: Channels) -> list[Problem]:
@@ -71,7 +86,7 @@ def time_limit_as_termination(timeline: Timeline, channels: Channels) -> list[Pr
         return []
     cause = (
         f"A time limit seems to be logged as termination: {len(at_limit):,} of {len(ends):,} terminated episodes end "
-        f"after exactly {limit:,} steps, and none runs longer. The critic then learns that nothing follows those states."
+        f"after exactly {limit:,} steps, and none runs longer. The critic would learn that nothing follows them."
     )
     remedy = (
         f"Log such ends as truncated or, if the file has no such column, set `time_limit: {limit}` {IN_MAPPING}. "

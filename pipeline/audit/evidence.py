@@ -6,6 +6,7 @@ the plant does, and so passes ODDS in at most 1 of ODDS files (Markov's inequali
 The regressions depart a little from this: their priors are scaled to the file, and approximated for choices.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -55,21 +56,20 @@ def greediness(found: Replay, action_step: Array) -> tuple[float, Array]:
     return combined(ratios), hit
 
 
-def misfit(found: Replay, values: Array, follows: Array, neighbours: Sequence[Replay] = ()) -> float:
-    """Against: more or less exploration, a neighbouring version, and draws that the past could have foretold."""
+def misfit(found: Replay, values: Array, follows: Array, rivals: Sequence[float] = ()) -> float:
+    """For more or less exploration, for draws that the past could have foretold, and for the given `rivals`."""
     spread = combined([gain(found.tempered(factor), found) for factor in _TEMPERATURES])
-    versions = [combined([gain(rival, found) for rival in neighbours])] if neighbours else []
     values = values[:, np.ptp(values, axis=0) > 0][:, :_MOST_CHANNELS]
     values = (values - values.mean(axis=0)) / values.std(axis=0)
     moves, foretold = values - _before(values, follows, values), np.zeros(4)
-    for element in _elements(found):
+    for element in itertools.islice(_elements(found), 2 * _MOST_ELEMENTS):
         _, residual, _, lean = element
         drift, one = lean - _before(lean, follows, lean), np.ones(len(lean))
-        echo = _before(residual, follows & np.roll(found.scored, 1), 0)
+        echo = _before(residual, follows, 0)
         groups = ([one, lean], [one, values], [drift, echo], [one, lean, values, moves, drift, echo])
         ratios = np.array([_regression(np.column_stack(group), element) for group in groups])
         foretold += np.logaddexp(ratios, 0) - math.log(2)  # Any one element may be innocent.
-    return combined([spread, *versions, *foretold])
+    return combined([spread, *rivals, *foretold])
 
 
 # Whether it is a yes-or-no event; each row's residual and its variance (0 to leave it out); where the policy leans.
@@ -89,11 +89,16 @@ def _elements(found: Replay) -> Iterator[_Element]:
         residual[side != 0] = side[side != 0] * np.exp(-0.5 * beyond**2 - log_tail(beyond)) / math.sqrt(2 * math.pi)
         used = found.scored & (mean > low[at] - std) & (mean < high[at] + std)
         yield False, residual.clip(-8, 8) * used, used.astype(float), (mean - mean.mean()) / std
-    for chosen, log_probs in list(zip(found.choices.T, found.choice_log_probs, strict=True))[:_MOST_ELEMENTS]:
-        half = log_probs.shape[1] // 2
-        chance = np.exp(log_probs[:, :half]).sum(axis=1).clip(1e-9, 1 - 1e-9)
-        log_odds = np.log(chance / (1 - chance))
-        yield True, ((chosen < half) - chance) * found.scored, chance * (1 - chance) * found.scored, log_odds
+    for chosen, log_probs in zip(found.choices.T, found.choice_log_probs, strict=True):
+        count = log_probs.shape[1]
+        # A choice as yes-or-no questions: which half of the values, then which half of that half.
+        for start, end in ((0, count), (0, count // 2), (count // 2, count)):
+            if end - start > 1:
+                middle, asked = (start + end) // 2, found.scored & (chosen >= start) & (chosen < end)
+                yes, no = (np.logaddexp.reduce(log_probs[:, a:b], axis=1) for a, b in ((start, middle), (middle, end)))
+                log_odds = (yes - no).clip(-20, 20)
+                chance = 1 / (1 + np.exp(-log_odds))
+                yield True, ((chosen < middle) - chance) * asked, chance * (1 - chance) * asked, log_odds
 
 
 def _before(values: Array, follows: Array, otherwise: Array | float) -> Array:

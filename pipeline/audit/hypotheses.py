@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowloop.contract.spaces import Array
+from slowloop.pipeline.audit.channels import Channels
 from slowloop.pipeline.audit.excerpt import Excerpt
+from slowloop.pipeline.audit.forecast import as_numbers, forecast
 
 _VERSIONS_AROUND = 4
 
@@ -36,6 +38,17 @@ def shifts(excerpt: Excerpt) -> Iterator[Hypothesis]:
                 remedy,
                 "action",
             )
+
+
+def a_step_ahead(excerpt: Excerpt, channels: Channels) -> Excerpt:
+    """Each next observation as it could be foreseen if the row before held this row's action.
+
+    The true next observation would not do as evidence, since on a correct file it betrays the action.
+    """
+    steps, values = excerpt.steps, channels.of(excerpt.steps.obs)
+    inputs = np.column_stack([values, np.roll(as_numbers(steps.action), 1, axis=0)])
+    change = forecast(inputs, np.roll(values, -1, axis=0) - values, excerpt.follows & np.roll(excerpt.follows, -1))
+    return excerpt.changed(obs=channels.replaced(steps.obs, values + change), train=steps.train & excerpt.follows)
 
 
 def with_versions_moved(excerpt: Excerpt, by: int) -> Excerpt:

@@ -129,7 +129,7 @@ def replay(excerpt: Excerpt, policies: Policies, layout: ActionLayout) -> Replay
     for rows in np.split(left, np.flatnonzero(~joined) + 1) if len(left) else ():
         first, policy = int(rows[0]), recurrent[steps.policy_version[rows[0]]]
         state = after.get(first - 1) if excerpt.follows[first] else None
-        if excerpt.begins[first] or np.size(state) == policy.bundle.architecture.state_size and state is not None:
+        if excerpt.begins[first] or (state is not None and state.size == policy.bundle.architecture.state_size):
             after[int(rows[-1])] = run(policy, rows, state, consecutive=True)
 
     if steps.action_mask is not None:
