@@ -40,6 +40,14 @@ def log(count: int, obs: np.ndarray) -> pa.Table:
     return pa.table(columns | ends | {"policy_version": np.zeros(count, np.int64)})
 
 
+def with_closing_rows(table: pa.Table) -> pa.Table:
+    """Each episode's last row keeps only its observation. Such rows make the reader reorder the images."""
+    for name in ("action", "reward"):
+        blanked = pa.array(table[name].to_numpy(), mask=table["truncated"].to_numpy())
+        table = table.drop_columns(name).append_column(name, blanked)
+    return table
+
+
 def write(table: pa.Table, path: Path) -> None:
     if path.suffix == ".parquet":
         pq.write_table(table, path)
@@ -102,7 +110,7 @@ def speed(folder: Path, count: int, width: int, repeats: int) -> None:
         print(f"{ending:<9}{parsed:>10,.0f}{committed:>11,.0f}{bare:>8,.0f}{committed / bare:>7.2f}  {peer_name}")
 
 
-def peak_growth(store: str, file: Path, small_file: Path, *, commit: bool) -> int:
+def peak_growth(store: str, file: Path, small_file: Path, count: int, *, commit: bool) -> int:
     """In a process of its own. A small file first loads the libraries, whose memory is not the file's doing."""
 
     def peak() -> int:
@@ -114,7 +122,7 @@ def peak_growth(store: str, file: Path, small_file: Path, *, commit: bool) -> in
     ingest(store, source=str(small_file))
     before = peak()
     if commit:
-        ingest_all(store, IMAGE_COUNT)
+        ingest_all(store, count)
     else:
         parse_file(file.name, file.read_bytes(), experiment)
     return peak() - before - file.stat().st_size
@@ -127,13 +135,17 @@ def memory(folder: Path) -> None:
     print(f"\nPeak memory beyond the file's own bytes, as a multiple of its {pixels.nbytes / 1e6:.0f} MB of pixels")
     print(f"{'format':<9}{'validated':>10}{'committed':>11}")
     for ending in ("parquet", "npz", "jsonl"):
-        write(table, file := folder / f"images.{ending}")
+        rows = table if ending == "npz" else with_closing_rows(table)
+        write(rows, file := folder / f"images.{ending}")
         write(log(3, 255 - pixels[:3]), small_file := folder / f"few.{ending}")
         peaks = []
         for commit in (False, True):
             store = fresh_store(folder, observation, file).store.url
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                peaks.append(pool.submit(peak_growth, store, file, small_file, commit=commit).result() / pixels.nbytes)
+                count = len(rows) - rows["action"].null_count
+                peaks.append(
+                    pool.submit(peak_growth, store, file, small_file, count, commit=commit).result() / pixels.nbytes
+                )
         print(f"{ending:<9}{peaks[0]:>10.1f}{peaks[1]:>11.1f}")
 
 

@@ -2,9 +2,11 @@
 
 formats/   bytes -> RawTable: the columns as the file has them
 roles      which column is the observation, the reward, and so on
-cells      a column's values, however they are spelled
+cells      a column's values, however they are spelled; also vectors, images and times
 rows       RawTable -> one validated row for each row of the file
 episodes   those rows -> Steps: identities, end flags, closing rows, late rewards
+
+`checking` and `drafting` use the same path for `slowloop check` and `slowloop init --from`.
 """
 
 import importlib

@@ -80,7 +80,7 @@ class _RowReader(Columns):
         # Any other column may be an observation under a name of its own, and its steps would be lost.
         if missing and not self.from_collector and not (late_rewards and not self.unclaimed()):
             raise refusal(
-                f"The file has no {' and no '.join(missing)} column. Its columns are: {listed(self.finder.names)}.",
+                f"The file has no column for {listed(missing)}. Its columns are: {listed(self.finder.names)}.",
                 f"Add it, or name yours {IN_MAPPING}, as in `columns: {{{missing[0]}: my_column}}`.",
                 column=missing[0],
             )

@@ -17,6 +17,7 @@ import pytest
 from slowloop.contract.spaces import all_finite
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError
 from slowloop.pipeline.readers import is_ignored, limits, parse_file
+from slowloop.pipeline.readers.formats import delimited, json_text
 from tests.support import files
 from tests.support.files import assert_same_steps, episode_rows, experiment, first_problem, parse_text
 
@@ -110,6 +111,25 @@ def test_damaged_bytes(key):
     rng = random.Random(key)
     for _ in range(TRIES if key in TEXT else TRIES // 4):
         read_or_refuse(key, damaged(WHOLE[key], rng), by_a_check=key in TEXT)
+
+
+@pytest.mark.parametrize(
+    ("key", "module", "fast_path"), [("a.csv", delimited, "_read_regular"), ("long.jsonl", json_text, "_read_fast")]
+)
+def test_arrow_and_python_agree_on_damaged_text(monkeypatch, key, module, fast_path):
+    def outcome(data):
+        try:
+            return {name: column.tobytes() for name, column in parse_file(key, data, EXPERIMENT).steps.arrays().items()}
+        except (FileRefusedError, FileIncompleteError) as error:
+            return type(error)
+
+    rng = random.Random(1)
+    for _ in range(TRIES):
+        data = damaged(WHOLE[key], rng)
+        with monkeypatch.context() as patch:
+            patch.setattr(module, fast_path, lambda *_: None)
+            expected = outcome(data)
+        assert outcome(data) == expected, data
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "csv", "slowloop.jsonl"])

@@ -100,6 +100,7 @@ def test_late_rewards(ending):
     conflict = [row(0, reward=3.0, source="a", episode=0, step=2), *late]
     assert "already has the reward 3.0" in first_problem(parse_rows, conflict, ending).cause
     assert first_problem(parse_rows, without(late, "source"), ending).column == "obs"
+    assert first_problem(parse_rows, [each | {"T_degC": 20, "valve": 1} for each in late], ending).column == "obs"
 
 
 @every_format

@@ -12,6 +12,7 @@ from PIL import Image
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, episode_number
 from tests.support.files import (
+    PAIR,
     WRITERS,
     as_jsonl,
     assert_same_steps,
@@ -265,6 +266,11 @@ class TestCollectorFiles:
         steps = parse_text(as_jsonl([row]), self.KEY, observation=NESTED).steps
         assert (steps.kind.tolist(), steps.observed.tolist(), steps.interrupted.tolist()) == ([1], [False], [True])
         assert list(steps.extras) == ["episode_id"]
+
+    def test_a_spaces_own_names_take_none_of_its_columns(self):
+        space = {"type": "dict", "spaces": {"time": PAIR, "step": PAIR}}
+        row = {"source": "rig", "episode": 0, "step": 4, "obs": None, "truncated": True, "time": 5.0}
+        assert parse_text(as_jsonl([row]), self.KEY, observation=space).steps.time.tolist() == [5]
 
     def test_state(self):
         rows = [self.STEP | {"state": [0.5, 1, 2]}, self.STEP | {"step": 1}]
