@@ -26,8 +26,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from slowloop.collector import Collector
-from slowloop.contract import Policy, open_store
+from slowloop.contract import Policy, keys, open_store
 from slowloop.contract.errors import StoreUnreachableError
 from slowloop.pipeline import load_steps
 from slowloop.pipeline.creation import create_experiment
@@ -45,8 +47,9 @@ SETTINGS = {
     "ppo": {"epochs": 2, "critic_warmup": 0},
 }
 STEPS_PER_FILE, STEPS_PER_EPISODE = 3, 5  # So episodes span files, and a reward comes a file after its step.
-BACKLOG_SHARE = 0.6  # Of the files are uploaded before the first pipeline starts, so that listings are paged.
-RESTART_SHARE = 0.8
+BACKLOG_SHARE = 0.7  # Of the files are uploaded before the first pipeline starts, so that listings are paged.
+RESTART_SHARE = 0.85
+PIPELINE_LIFE_CPU_SECONDS = 5.0  # On average. In CPU time, so that a busy machine does not starve every run.
 PRELOADED = [
     "s3fs",
     "slowloop.collector",
@@ -74,7 +77,9 @@ def collect(folder: Path, rig_number: int, steps: int, pause: float) -> None:
             record.write(f"{json.dumps([*obs, float(action[0]), step])}\n".encode())
             if step % STEPS_PER_FILE == STEPS_PER_FILE - 1:
                 rig.sync()
-                time.sleep(pause if step >= BACKLOG_SHARE * steps else pause / 10)
+                while step >= BACKLOG_SHARE * steps and not (folder / "backlog-done").exists():
+                    time.sleep(1)
+                time.sleep(pause * (2 * random.random() if step >= BACKLOG_SHARE * steps else 0.1))
         while rig.sync().unsent_steps:
             time.sleep(0.5)
 
@@ -84,7 +89,7 @@ def run_pipeline() -> None:
         with contextlib.suppress(StoreUnreachableError):
             ingest(STORE)
             train(STORE)
-        time.sleep(random.random())
+        time.sleep(2 * random.random())
 
 
 class Worker:
@@ -102,10 +107,16 @@ class Worker:
         self.process.kill()
         self.process.join()
 
-    def kill_and_restart(self) -> None:
+    def kill_and_restart(self) -> bool:
+        """False if it had just ended by itself."""
         self.stop()
-        if self.process.exitcode == -signal.SIGKILL:
+        if killed := self.process.exitcode == -signal.SIGKILL:
             self._start()
+        return killed
+
+    @property
+    def cpu_seconds(self) -> float:
+        return float(sum(psutil.Process(self.process.pid).cpu_times()[:2]))
 
     @property
     def is_running(self) -> bool:
@@ -152,28 +163,33 @@ def given_steps(folder: Path) -> list[tuple[float, ...]]:
 
 def soak(folder: Path, server: Minio, options: argparse.Namespace, figures: Counter[str]) -> None:
     chance, steps = random.Random(options.seed), options.files * STEPS_PER_FILE
+    store = open_store(STORE)
     rigs: list[Worker] = []
     pipelines: list[Worker] = []
     try:
         for number in range(options.collectors):
             rigs.append(Worker(collect, folder, number, steps, options.pause))
             time.sleep(0.5)
-        while running := [rig for rig in rigs if rig.is_running]:
+        lives = [chance.expovariate(1 / PIPELINE_LIFE_CPU_SECONDS) for _ in range(options.pipelines)]
+        while (running := [rig for rig in rigs if rig.is_running]) or store.list("inbox"):
             time.sleep(chance.expovariate(1 / options.kill_every))
+            if running:
+                figures["kills of collectors"] += chance.choice(running).kill_and_restart()
+            for number, pipeline in enumerate(pipelines):
+                if pipeline.is_running and pipeline.cpu_seconds >= lives[number]:
+                    figures["kills of pipelines"] += pipeline.kill_and_restart()
+                    lives[number] = chance.expovariate(1 / PIPELINE_LIFE_CPU_SECONDS)
             share = len(given_steps(folder)) / (steps * len(rigs))
             if not pipelines and share >= BACKLOG_SHARE:
-                figures["files in the inbox when the pipelines started"] = len(open_store(STORE).list("inbox"))
-                pipelines = [Worker(run_pipeline) for _ in range(options.pipelines)]
-            if share >= RESTART_SHARE and not figures["server restarts, by kill -9"]:
+                figures["files in the inbox when the pipelines started"] = len(store.list("inbox"))
+                pipelines = [Worker(run_pipeline) for _ in lives]
+            if pipelines and store.info(keys.version_pointer(1)):
+                (folder / "backlog-done").touch()
+            if share >= RESTART_SHARE and not figures["kills of the server"]:
                 server.stop()
                 time.sleep(3)
                 server.start()
-                figures["server restarts, by kill -9"] += 1
-            racing = [pipeline for pipeline in pipelines if pipeline.is_running]
-            kind, workers = ("pipelines", racing) if racing and chance.random() < 0.25 else ("collectors", running)
-            if (victim := chance.choice(workers)).is_running:
-                victim.kill_and_restart()
-                figures[f"kills of {kind}"] += 1
+                figures["kills of the server"] += 1
     finally:
         for worker in (*rigs, *pipelines):
             worker.stop()
@@ -181,8 +197,7 @@ def soak(folder: Path, server: Minio, options: argparse.Namespace, figures: Coun
 
 
 def judge(folder: Path, figures: Counter[str]) -> bool:
-    ingest(STORE)
-    train(STORE, force=True)
+    train(STORE, force=True)  # What is left below the threshold.
     table = load_steps(STORE, ["obs", "action", "reward"]).to_numpy()
     held = Counter((*obs.tolist(), float(action.clip(-1, 1)[0]), reward) for obs, action, reward in table)
     sent, report, problems = Counter(given_steps(folder)), status(STORE), verify(STORE).problems
@@ -207,9 +222,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--collectors", type=int, default=32)
     parser.add_argument("--pipelines", type=int, default=3)
-    parser.add_argument("--files", type=int, default=60, help="for each collector")
+    parser.add_argument("--files", type=int, default=46, help="for each collector")
     parser.add_argument("--pause", type=float, default=8.0, help="seconds between uploads, once pipelines run")
-    parser.add_argument("--kill-every", type=float, default=3.0, help="seconds, on average")
+    parser.add_argument(
+        "--kill-every", type=float, default=3.0, help="seconds between kills of a collector, on average"
+    )
     parser.add_argument("--seed", type=int, default=0)
     options, figures, started = parser.parse_args(), Counter[str](), time.monotonic()
     os.environ["OMP_NUM_THREADS"] = "1"

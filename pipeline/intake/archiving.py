@@ -4,6 +4,7 @@ import contextlib
 import logging
 import posixpath
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
@@ -12,6 +13,8 @@ from slowloop.contract.store import ObjectInfo, Store, UnusableKeyError
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.workspace import Workspace
 
+_MOVES_AT_ONCE = 8
+_SMALL_FILE_BYTES = 16 * 2**20
 _NAME_ENDING_KEPT = 40  # Characters, of up to four bytes each. File systems allow 255 bytes.
 
 logger = logging.getLogger(__name__)
@@ -19,21 +22,29 @@ logger = logging.getLogger(__name__)
 
 def archive(workspace: Workspace, listing: list[ObjectInfo]) -> int:
     """A Collector's files go at once. Others stay, since a logger may have them open, unless `archive_after` is set."""
-    wait, moved = workspace.experiment.archive_after, 0
-    for info in listing:
-        record = workspace.state.files.get(info.key)
+    store, records, wait = workspace.store, workspace.state.files, workspace.experiment.archive_after
+
+    def is_due(info: ObjectInfo) -> bool:
+        record = records.get(info.key)
         if record is None or record.outcome not in ("accepted", "duplicate") or record.waiting:
-            continue
+            return False
         old_enough = wait is not None and time.time() - info.modified >= wait
-        if record.fingerprint != info.fingerprint or not (old_enough or keys.is_collector_file(info.key)):
-            continue
+        return record.fingerprint == info.fingerprint and (old_enough or keys.is_collector_file(info.key))
+
+    def move(info: ObjectInfo) -> bool:
         try:
-            moved += _move(workspace.store, info, record.sha256)
+            return _move(store, info, records[info.key].sha256)
         except StoreUnreachableError:
             raise
         except StoreError as error:  # A folder that only its logger may write must not hold up training.
             logger.warning("%r stays in the inbox: %r", short_name(info.key), str(error))
-    return moved
+            return False
+
+    due = list(filter(is_due, listing))
+    if len(due) < 2 or not store.url.startswith("s3://") or max(info.size for info in due) > _SMALL_FILE_BYTES:
+        return sum(map(move, due))
+    with ThreadPoolExecutor(_MOVES_AT_ONCE) as pool:  # Each move is three round trips.
+        return sum(pool.map(move, due))
 
 
 def _move(store: Store, info: ObjectInfo, checksum: str) -> bool:
