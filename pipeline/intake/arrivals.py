@@ -41,8 +41,10 @@ def list_inbox(store: Store) -> list[ObjectInfo]:
 
 def find_new_files(workspace: Workspace, listing: list[ObjectInfo], *, final: bool = False) -> list[Arrival]:
     now, records = time.time(), workspace.state.files
-    arrivals = (Arrival(info.key, info, final or now - info.modified >= SETTLING_SECONDS) for info in listing)
-    return [arrival for arrival in arrivals if _is_news(arrival, records.get(arrival.key))]
+    found = ((info, final or now - info.modified >= SETTLING_SECONDS) for info in listing)
+    return [
+        Arrival(info.key, info, settled) for info, settled in found if _is_news(info, records.get(info.key), settled)
+    ]
 
 
 def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:
@@ -60,12 +62,12 @@ def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:
         key = f"{origin.url.rstrip('/')}/{info.key}"
         record = workspace.state.files.get(key)
         arrival = Arrival(key, info, origin=origin.url, again=record is not None and record.outcome == "quarantined")
-        if arrival.again or _is_news(arrival, record):
+        if arrival.again or _is_news(info, record, arrival.settled):
             arrivals.append(arrival)
     return arrivals
 
 
-def _is_news(arrival: Arrival, record: FileRecord | None) -> bool:
-    if record is None or record.fingerprint != arrival.info.fingerprint:
+def _is_news(info: ObjectInfo, record: FileRecord | None, settled: bool) -> bool:
+    if record is None or record.fingerprint != info.fingerprint:
         return True
-    return arrival.settled and not record.settled
+    return settled and not record.settled

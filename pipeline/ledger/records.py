@@ -16,8 +16,8 @@ ReleaseAction = Literal["promote", "withdraw", "rollback", "pause", "resume"]
 RowRange = tuple[int, int]  # Start, and one past the end.
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Never part of a cycle, so a long history costs Python's garbage collector nothing."""
 
 
 class Part(Record, frozen=True, kw_only=True):
