@@ -15,7 +15,7 @@ from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.losses import importance_weights, policy_loss, standardised
 from slowloop.ppo_core.rollout import Rollout
-from slowloop.ppo_core.runners import Minibatch
+from slowloop.ppo_core.runners import Minibatch, Progress
 
 _MAX_RETREATS = 30
 
@@ -35,10 +35,9 @@ class ActorFit:
         self._learner, self._settings, self._generator = learner, settings, generator
         self._trains = rollout.trains
         self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
-        self._learning_rate, self._clip, self._entropy_bonus = (
-            value_at(setting, learner.trained_steps)
-            for setting in (settings.learning_rate, settings.clip, settings.entropy_bonus)
-        )
+        self._learning_rate = settings.actor_learning_rate(learner.trained_steps)
+        self._clip = value_at(settings.clip, learner.trained_steps)
+        self._entropy_bonus = value_at(settings.entropy_bonus, learner.trained_steps)
         self._actions = Actions.encode(
             learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device
         )
@@ -49,14 +48,26 @@ class ActorFit:
         self._weight = self._tensor(self.weight)
         self._advantage = torch.zeros_like(self._weight)
 
-    def train(self, advantage: Array) -> None:
-        """One pass over the rollout."""
-        backward = self.gradient_for(advantage)
-        for minibatch in self._runner.minibatches(self._settings.minibatch, self._generator):
+    def train(self, advantage: Array, passes: float, progress: Progress | None = None) -> None:
+        backward, log_std = self.gradient_for(advantage), self._learner.actor.weights["log_std"].detach()
+        log_std_before = log_std.clone()
+        for minibatch in self._runner.draw(passes, self._settings.minibatch, self._generator, progress):
             backward(minibatch)
             self._learner.actor_optimiser.step(self._learning_rate, self._settings.max_gradient_norm)
-        if self._settings.max_kl is not None or self._learner.architecture.recurrent:
-            self._stay_near_parent()
+        # Steps that are used again and again argue for less spread than the task does, and exploration would end early.
+        log_std.lerp_(log_std_before, 1 - self._settings.spread_rate)
+        if self._learner.architecture.recurrent:
+            self._runner.all_outputs()  # The sequences' starting states follow the new weights.
+
+    def retreat_to(self, max_kl: float) -> None:
+        """Halve the step from the parent until the mean KL is within the cap."""
+        weights = self._learner.actor.flat
+        for _ in range(_MAX_RETREATS):
+            if (kl := self._mean(self._parent.kl_to(self._distribution()))) <= max_kl:
+                return
+            weights.lerp_(self._parent_weights, 0.5)
+        if np.isfinite(kl):  # Weights that are not finite stay, for the gate to report.
+            weights.copy_(self._parent_weights)
 
     def gradient_for(self, advantage: Array) -> Callable[[Minibatch], None]:
         """A function that sets the actor's gradient to that of a minibatch's mean loss."""
@@ -94,17 +105,6 @@ class ActorFit:
             "policy_loss": self._mean(losses),
             "learning_rate": self._learning_rate,
         }
-
-    def _stay_near_parent(self) -> None:
-        """Halve the step from the parent until the mean KL is within the cap."""
-        weights, cap = self._learner.actor.flat, self._settings.max_kl
-        for _ in range(_MAX_RETREATS):
-            kl = self._mean(self._parent.kl_to(self._distribution()))
-            if cap is None or kl <= cap:
-                return
-            weights.lerp_(self._parent_weights, 0.5)
-        if np.isfinite(kl):  # Weights that are not finite stay, for the gate to report.
-            weights.copy_(self._parent_weights)
 
     def _distribution(self) -> Distribution:
         log_std = self._learner.actor.weights["log_std"].detach().clone()

@@ -11,6 +11,7 @@ from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.losses import value_loss
 from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.runners import Progress
 from slowloop.ppo_core.statistics import rescale_outputs
 
 # Where all returns are alike, their own spread would magnify noise. The scale stays above this many typical rewards.
@@ -32,7 +33,7 @@ class CriticFit:
         self._learner, self._rollout, self._settings, self._generator = learner, rollout, settings, generator
         self._trace_weight = trace_weight
         self._runner = fastest_runner(learner.critic, inputs, rollout, settings.sequence_length)
-        self._learning_rate = value_at(settings.learning_rate, learner.trained_steps)
+        self._learning_rate = value_at(settings.critic_learning_rate, learner.trained_steps)
         self._discount: Array | float = settings.gamma
         if rollout.elapsed is not None:
             self._discount = settings.gamma ** np.where(rollout.trains & ~rollout.terminated, rollout.elapsed, 1.0)
@@ -63,15 +64,15 @@ class CriticFit:
         self._scaled_target = ((self._target - shift) / scale).astype(np.float32)
         return advantage
 
-    def train(self, passes: int) -> None:
+    def train(self, passes: float, progress: Progress | None = None) -> None:
+        settings, optimiser = self._settings, self._learner.critic_optimiser
         target = torch.from_numpy(self._scaled_target).to(self._learner.device)
-        for _ in range(passes):
-            for minibatch in self._runner.minibatches(self._settings.minibatch, self._generator):
-                if isinstance(self._runner, FastRunner):
-                    self._runner.backward_by_hand(minibatch, value_slopes(self._scaled_target))
-                else:
-                    self._runner.backward(minibatch, lambda outputs, rows: value_loss(outputs[:, 0], target[rows]))
-                self._learner.critic_optimiser.step(self._learning_rate, self._settings.max_gradient_norm)
+        for minibatch in self._runner.draw(passes, settings.minibatch, self._generator, progress):
+            if isinstance(self._runner, FastRunner):
+                self._runner.backward_by_hand(minibatch, value_slopes(self._scaled_target))
+            else:
+                self._runner.backward(minibatch, lambda outputs, rows: value_loss(outputs[:, 0], target[rows]))
+            optimiser.step(self._learning_rate, settings.max_gradient_norm, settings.critic_weight_decay)
 
     def metrics(self) -> dict[str, float]:
         """How well the critic fits the last targets. The loss is in units of the value scale, squared."""

@@ -196,7 +196,7 @@ def _fit_critic(
     return critic.metrics()
 
 
-_CRITIC = {"gae_lambda": _LAMBDA, "learning_rate": 1e-3}
+_CRITIC = {"gae_lambda": _LAMBDA, "critic_learning_rate": 1e-3, "critic_weight_decay": 0.0}
 
 
 def _advantages(

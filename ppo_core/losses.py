@@ -11,8 +11,7 @@ from torch import Tensor
 
 from slowloop.contract.spaces import Array
 
-LEAST_WEIGHT = 0.5
-GREATEST_WEIGHT = 2.0
+GREATEST_WEIGHT = 4.0
 MAX_LOG_RATIO = 20.0  # Keeps a wildly unlikely action from overflowing.
 
 
@@ -27,9 +26,9 @@ def value_loss(value: Tensor, target: Tensor) -> Tensor:
 
 
 def importance_weights(parent_log_prob: Array, behaviour_log_prob: Array) -> Array:
-    """How much likelier the parent is to take each action than the policy that took it. Bounded, to bound variance."""
-    log_ratio = np.clip(parent_log_prob - behaviour_log_prob, np.log(LEAST_WEIGHT), np.log(GREATEST_WEIGHT))
-    return np.asarray(np.exp(log_ratio))
+    """How much likelier the parent is to take each action than the policy that took it. Capped, to bound variance."""
+    log_ratio = np.minimum(parent_log_prob - behaviour_log_prob, np.log(GREATEST_WEIGHT))
+    return np.asarray(np.exp(log_ratio) * (log_ratio > -MAX_LOG_RATIO))  # Denormal numbers are slow.
 
 
 def standardised(advantage: Array, trains: Array) -> Array:

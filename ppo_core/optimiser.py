@@ -29,12 +29,14 @@ class Adam:
             "steps": np.array([self.steps])
         }
 
-    def step(self, learning_rate: float, max_gradient_norm: float) -> None:
+    def step(self, learning_rate: float, max_gradient_norm: float, weight_decay: float = 0.0) -> None:
         """Follow `network.gradient`, shortened to the given norm if it is longer."""
         gradient = self._network.gradient
         norm = math.sqrt(gradient.dot(gradient).item())
         if norm > max_gradient_norm:
             gradient.mul_(max_gradient_norm / norm)
+        if weight_decay:
+            self._network.flat.mul_(1 - learning_rate * weight_decay)
         self.steps += 1
         self._momentum.lerp_(gradient, 1 - MOMENTUM_DECAY)
         self._variance.lerp_(gradient.square(), 1 - VARIANCE_DECAY)

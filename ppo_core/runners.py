@@ -15,6 +15,7 @@ from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.rollout import Rollout, shuffled
 from slowloop.ppo_core.sequences import Sequences, episode_starts, recorded_states, replay, unroll
 
+Progress = Callable[[float], None]  # Hears the share of the work that is done.
 RowLosses = Callable[[Tensor, Array], Tensor]  # From the network's outputs on some rows, and those rows' numbers.
 
 
@@ -33,6 +34,7 @@ class Runner:
         self._training_rows = np.ones(len(rollout), np.int64)  # In each member.
         self._members_at_once = inputs.batch_rows
         self._block = rollout.block  # Of each member.
+        self._undrawn: Iterator[Minibatch] = iter(())
 
     @torch.no_grad()
     def all_outputs(self) -> Tensor:
@@ -45,10 +47,23 @@ class Runner:
 
     def minibatches(self, size: int, generator: np.random.Generator) -> Iterator[Minibatch]:
         """One shuffled pass over the training rows, in nearly equal parts of about `size` rows or fewer."""
-        count = min(math.ceil(self._training_rows[self._members].sum() / size), len(self._members))
+        count = self._minibatches_in_a_pass(size)
         for members in np.array_split(shuffled(self._members, self._block, generator), count):
             members.sort()  # Neighbours are cheaper to read from a table on disk.
             yield Minibatch(members[self.ranks.share], int(self._training_rows[members].sum()))
+
+    def draw(
+        self, passes: float, size: int, generator: np.random.Generator, progress: Progress | None = None
+    ) -> Iterator[Minibatch]:
+        """This many passes, or part of one. The next call goes on from there, so that all rows take turns."""
+        count = max(1, round(passes * self._minibatches_in_a_pass(size)))
+        for drawn in range(1, count + 1):
+            if (minibatch := next(self._undrawn, None)) is None:
+                self._undrawn = self.minibatches(size, generator)
+                minibatch = next(self._undrawn)
+            yield minibatch
+            if progress and (drawn % 32 == 0 or drawn == count):
+                progress(drawn / count)
 
     def backward(self, minibatch: Minibatch, losses: RowLosses) -> None:
         """Set `network.gradient` to that of the mean loss over the minibatch's training rows."""
@@ -56,6 +71,9 @@ class Runner:
         for members in in_batches(minibatch.members, self._members_at_once):
             (losses(*self._training_outputs(members)).sum() / minibatch.row_count).backward()
         self.ranks.add_up(self.network.gradient)
+
+    def _minibatches_in_a_pass(self, size: int) -> int:
+        return min(math.ceil(self._training_rows[self._members].sum() / size), len(self._members))
 
     def _training_outputs(self, members: Array) -> tuple[Tensor, Array]:
         return self.network(self.inputs[members]), members

@@ -1,6 +1,7 @@
 """One PPO update, from top to bottom."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from slowloop.ppo_core.critic import CriticFit
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.runners import Progress
 
 # A new critic knows nothing, and would lead a policy that is already good astray.
-NEW_CRITIC_WARMUP_FACTOR = 4
+NEW_CRITIC_WARMUP_FACTOR = 8
 
 
 def update(
@@ -24,7 +26,7 @@ def update(
     settings: PPOSettings,
     *,
     seed: int,
-    progress: Callable[[float], None] | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, float]:
     """Train the learner in place, and return the update's metrics. `progress` hears the share that is done.
 
@@ -41,15 +43,30 @@ def update(
         actor = ActorFit(learner, inputs, rollout, behaviour_log_prob, settings, generator)
         critic = CriticFit(learner, inputs, rollout, settings, generator, trace_weight=np.minimum(actor.weight, 1))
 
-        warmup = settings.critic_warmup * (1 if learner.critic_optimiser.steps else NEW_CRITIC_WARMUP_FACTOR)
-        for epoch in range(-warmup, settings.epochs):
-            if epoch <= 0 or settings.refresh_advantages:
+        # The work follows the fresh steps, so a step gets the same attention in a round of any size.
+        fresh_share = max(rollout.fresh.sum(), 1) / rollout.trains.sum()
+        warmup = settings.critic_warmup
+        if learner.critic_optimiser.steps == 0 and learner.actor.layer("head")[0].any():
+            warmup *= NEW_CRITIC_WARMUP_FACTOR
+        stages = _stages(progress, warmup + 2 * settings.epochs)
+        for _ in range(warmup):
+            critic.estimate()
+            critic.train(settings.critic_passes * fresh_share, next(stages))
+        for epoch in range(settings.epochs):
+            if epoch == 0 or settings.refresh_advantages:
                 advantage = critic.estimate()
-            if epoch >= 0:
-                actor.train(advantage)
-            critic.train(settings.critic_passes)
-            if progress:
-                progress((warmup + epoch + 1) / (warmup + settings.epochs))
+            actor.train(advantage, min(settings.actor_passes * fresh_share, 1), next(stages))
+            critic.train(settings.critic_passes * fresh_share, next(stages))
+        if settings.max_kl is not None:
+            actor.retreat_to(settings.max_kl)
 
         learner.trained_steps += int(rollout.fresh.sum())
         return actor.metrics() | critic.metrics()
+
+
+def _stages(progress: Progress | None, count: int) -> Iterator[Progress]:
+    def report(stage: int, share: float) -> None:
+        if progress:
+            progress((stage + share) / count)
+
+    return (partial(report, stage) for stage in range(count))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.real_steps.tasks import LONG_TASKS, TASKS, solved_at
 
+PEERS = {"sb3-defaults": "SB3 PPO", "sb3-zoo": "SB3 PPO, Zoo", "sb3-512": "SB3 PPO, 512", "sac": "SB3 SAC"}
 RESULTS = Path(__file__).with_name("results.jsonl")
 
 

@@ -12,6 +12,7 @@ from benchmarks.real_steps.heater import Heater
 from slowloop.contract.spaces import Array
 
 Environment = gymnasium.Env[Any, Any]
+SEEDS = range(100, 110)  # The defaults were chosen on seeds 0 to 4.
 HOLD = 3  # Versions in a row that must reach the threshold.
 
 
@@ -31,10 +32,12 @@ TASKS = {
     "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 153_600),
     "Heater": Task(Heater, -160, 61_440, episodes=30),
 }
+CONTINUOUS_TASKS = ("Pendulum-v1", "InvertedPendulum-v5", "Heater")
+VARIED_TASKS = ("CartPole-v1", "Pendulum-v1", "Heater")  # For other conditions, and for ablations.
 # The thresholds are CleanRL's published PPO returns after 1,000,000 steps.
 LONG_TASKS = {
-    "HalfCheetah-v5": Task(partial(gymnasium.make, "HalfCheetah-v5"), 1443, 300_032, episodes=3),
-    "Hopper-v5": Task(partial(gymnasium.make, "Hopper-v5"), 2383, 300_032, episodes=3),
+    "HalfCheetah-v5": Task(partial(gymnasium.make, "HalfCheetah-v5"), 1443, 296_960, episodes=3),
+    "Hopper-v5": Task(partial(gymnasium.make, "Hopper-v5"), 2383, 296_960, episodes=3),
 }
 
 

@@ -1,5 +1,6 @@
 """Settings of the networks, of policy 0 and of the update."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -60,9 +61,16 @@ CLASSIC: dict[str, Any] = {
     "window": 1,
     "max_kl": None,
     "gae_lambda": 0.95,
+    "clip": 0.2,
+    "entropy_bonus": 0.0,
     "learning_rate": 3e-4,
+    "slow_after": None,
+    "spread_rate": 1.0,
+    "critic_learning_rate": 3e-4,
+    "critic_weight_decay": 0.0,
     "minibatch": 64,
     "epochs": 10,
+    "actor_passes": 1,
     "critic_passes": 1,
     "critic_warmup": 0,
     "refresh_advantages": False,
@@ -74,16 +82,21 @@ class PPOSettings(Section):
     gamma: Fraction = 0.99
     time_unit: PositiveFloat | None = None  # If set, gamma is the discount for this much of the `time` column.
     gae_lambda: Fraction = 0.9
-    window: PositiveInt = 8  # Rounds that an update trains on, its own included.
-    max_kl: PositiveFloat | None = 0.1
-    clip: Scheduled = 0.2
-    entropy_bonus: Scheduled = 0.0
-    learning_rate: Scheduled = 1e-3
+    window: PositiveInt = 16  # Rounds that an update trains on, its own included.
+    max_kl: PositiveFloat | None = 0.2
+    clip: Scheduled = 0.4
+    entropy_bonus: Scheduled = 0.01
+    learning_rate: Scheduled = 5e-4  # The actor's.
+    slow_after: PositiveInt | None = 8192  # Real steps, after which a constant learning_rate falls as 1 / sqrt(steps).
+    spread_rate: Fraction = 0.1  # The share of its own steps that log_std keeps.
+    critic_learning_rate: Scheduled = 2e-3
+    critic_weight_decay: Fraction = 0.05
     max_gradient_norm: PositiveFloat = 0.5
-    minibatch: PositiveInt = 256
+    minibatch: PositiveInt = 128
     epochs: PositiveInt = 20
-    critic_passes: PositiveInt = 2  # Over the data, in each epoch.
-    critic_warmup: NonNegativeInt = 10  # Epochs of the critic alone, before the actor moves.
+    actor_passes: PositiveInt = 4  # Rows drawn in each epoch for each fresh step; at most the whole window.
+    critic_passes: PositiveInt = 4  # The same, with no such limit.
+    critic_warmup: NonNegativeInt = 4  # Epochs of the critic alone, before the actor moves.
     refresh_advantages: bool = True  # Before every epoch.
     sequence_length: PositiveInt = 16  # Steps that a recurrent policy's gradient reaches back.
     threads: Annotated[int, Field(ge=1, le=256)] = 1
@@ -94,3 +107,8 @@ class PPOSettings(Section):
         if self.preset == "classic":
             vars(self).update({key: value for key, value in CLASSIC.items() if key not in self.model_fields_set})
         return self
+
+    def actor_learning_rate(self, trained_steps: int) -> float:
+        if isinstance(self.learning_rate, Schedule) or self.slow_after is None:
+            return value_at(self.learning_rate, trained_steps)
+        return self.learning_rate * math.sqrt(self.slow_after / max(trained_steps, self.slow_after))

@@ -94,20 +94,20 @@ def test_advantages_losses_and_gradients_are_stable_baselines(task, action):
 def test_adam_with_a_gradient_cap_is_torchs():
     network = learner_of(random_policy(experiment_of())).actor
     reference = network.flat.clone().requires_grad_()
-    ours, theirs = Adam(network), torch.optim.Adam([reference], lr=0.01, eps=1e-5)
+    ours, theirs = Adam(network), torch.optim.AdamW([reference], lr=0.01, eps=1e-5, weight_decay=0.3)
     generator = torch.Generator().manual_seed(0)
     for step in range(20):
         reference.grad = torch.randn(len(reference), generator=generator) * (1e-3 if step % 2 else 1)
         network.gradient.copy_(reference.grad)
         torch.nn.utils.clip_grad_norm_([reference], 0.5)
         theirs.step()
-        ours.step(0.01, 0.5)
+        ours.step(0.01, 0.5, 0.3)
     torch.testing.assert_close(network.flat, reference.detach())
 
 
 def test_importance_weights_are_the_ratio_within_bounds():
     assert importance_weights(np.log([0.3, 0.3, 0.9, 1e-300]), np.log([0.3, 0.2, 1e-300, 1])) == pytest.approx(
-        [1, 1.5, 2, 0.5]
+        [1, 1.5, 4, 0]
     )
 
 

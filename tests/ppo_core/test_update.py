@@ -204,6 +204,31 @@ def test_a_schedule_follows_the_real_steps_and_progress_is_reported():
     assert 0 < shares[0] < shares[-1] == 1
 
 
+def test_a_constant_rate_falls_with_the_root_of_the_steps():
+    settings = PPOSettings(learning_rate=0.5, slow_after=100)
+    assert [settings.actor_learning_rate(steps) for steps in (0, 100, 400)] == [0.5, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("fresh", "actor_steps", "critic_steps"), [(0, 2, 3), (10, 8, 12), (20, 16, 24), (160, 32, 192)]
+)
+def test_the_work_follows_the_fresh_steps(fresh, actor_steps, critic_steps):
+    experiment = experiment_of(ppo={"minibatch": 10, "actor_passes": 4, "critic_passes": 4})
+    policy = initial_policy(experiment)
+    learner = updated(policy, replace(play({0: policy}, [160])[0], fresh=np.arange(160) < fresh), experiment.ppo)[0]
+    assert (learner.actor_optimiser.steps, learner.critic_optimiser.steps) == (actor_steps, critic_steps)
+
+
+def test_the_spread_keeps_only_its_share_of_a_step():
+    policy = initial_policy(experiment_of())
+    rollout, moves = play({0: policy})[0], []
+    for rate in (1, 0.25):
+        learner = updated(policy, rollout, experiment_of(ppo={"epochs": 1, "spread_rate": rate}).ppo)[0]
+        moves.append(learner.policy_tensors()["log_std"] - policy[1]["log_std"])
+    assert moves[0].all()
+    np.testing.assert_allclose(moves[1], moves[0] / 4, atol=1e-7)
+
+
 def test_the_classic_preset_gives_way_to_explicit_settings():
     classic = PPOSettings(preset="classic", epochs=3)
     assert (classic.window, classic.max_kl, classic.minibatch, classic.epochs) == (1, None, 64, 3)

@@ -1,0 +1,56 @@
+"""Make the runs that the results file lacks, a seed at a time, then rewrite the tables and the picture."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, VARIANTS, run_slowloop
+from benchmarks.real_steps.results import PEERS, RESULTS, Run, add_run, read_runs
+from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, LONG_TASKS, SEEDS, TASKS, VARIED_TASKS
+
+
+def grid(seeds: list[int]) -> Iterator[tuple[str, str, int]]:
+    """Every (contender, task, seed), the broadest first."""
+    for seed in seeds:
+        for contender in ("slowloop", *PEERS, "slowloop-5x"):
+            yield from ((contender, task, seed) for task in (CONTINUOUS_TASKS if contender == "sac" else TASKS))
+    for seed in seeds[:3]:
+        yield from ((contender, task, seed) for contender in CONDITIONS | ABLATIONS for task in VARIED_TASKS)
+    for seed in seeds[:3]:
+        yield from (("slowloop", task, seed) for task in LONG_TASKS)
+
+
+def measure(contender: str, task: str, seed: int) -> Run:
+    if contender in VARIANTS:
+        import slowloop.ppo_core.update  # noqa: F401  (So that no run pays for importing torch.)
+
+        play = run_slowloop
+    else:
+        from benchmarks.real_steps.peers import run_peer as play
+    start = time.process_time()
+    between, returns = play(contender, task, seed)
+    return Run(task, contender, seed, between, round(time.process_time() - start, 1), returns)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.real_steps", description=__doc__)
+    parser.add_argument("--contenders", nargs="+", choices=[*VARIANTS, *PEERS], default=[*VARIANTS, *PEERS])
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *LONG_TASKS], default=[*TASKS, *LONG_TASKS])
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))
+    parser.add_argument("--results", type=Path, default=RESULTS, help="another file leaves the docs as they are")
+    parser.add_argument("--report-only", action="store_true", help="make no runs")
+    options = parser.parse_args()
+    for cell in [] if options.report_only else grid(options.seeds):
+        done = {(run.contender, run.task, run.seed) for run in read_runs(options.results)}
+        if cell[0] in options.contenders and cell[1] in options.tasks and cell not in done:
+            add_run(options.results, run := measure(*cell))
+            print(*cell, f"solved at {run.steps_to_solve}, last {run.returns[-1]}, {run.cpu_seconds} s", flush=True)
+    if options.results == RESULTS:
+        from benchmarks.real_steps.report import write_report
+
+        write_report(read_runs(RESULTS))
+
+
+if __name__ == "__main__":
+    main()

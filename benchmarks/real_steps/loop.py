@@ -1,0 +1,82 @@
+"""slowloop's real stages: play, write a file, ingest, train, gate, publish."""
+
+import tempfile
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation, TransformReward
+
+from benchmarks.real_steps.tasks import LONG_TASKS, TASKS, Environment, Scorer, solved_at
+from slowloop.contract.gym_envs import spaces_of
+from slowloop.contract.space_specs import space_to_spec
+from slowloop.pipeline.creation import create_experiment
+from slowloop.pipeline.simulation import simulate
+
+LONG_STEPS_BETWEEN_SCORES = 10_240
+
+
+@dataclass(frozen=True)
+class Variant:
+    ppo: dict[str, Any] = field(default_factory=dict)
+    round_steps: int = 512
+    lag: int = 0
+    reward_factor: float = 1.0
+    raw_observations: bool = False
+    train_on_to: int = 1  # Times the steps that solving took.
+
+
+CONDITIONS = {
+    "lag-2": Variant(lag=2),
+    "lag-8": Variant(lag=8),
+    "round-64": Variant(round_steps=64),
+    "round-8192": Variant(round_steps=8192),
+    "reward-x1000": Variant(reward_factor=1000),
+    "obs-x1000+50000": Variant(raw_observations=True),
+}
+ABLATIONS = {
+    "window=1": Variant({"window": 1}),
+    "refresh_advantages=false": Variant({"refresh_advantages": False}),
+    "critic_warmup=0": Variant({"critic_warmup": 0}),
+    "critic_weight_decay=0": Variant({"critic_weight_decay": 0}),
+    "spread_rate=1": Variant({"spread_rate": 1}),
+    "clip=0.2": Variant({"clip": 0.2}),
+    "entropy_bonus=0": Variant({"entropy_bonus": 0}),
+    "max_kl=null": Variant({"max_kl": None}),
+    "slow_after=null": Variant({"slow_after": None}),
+    "preset=classic": Variant({"preset": "classic"}),
+}
+VARIANTS = {"slowloop": Variant(), "slowloop-5x": Variant(train_on_to=5)} | CONDITIONS | ABLATIONS
+
+
+def run_slowloop(contender: str, task_name: str, seed: int) -> tuple[int, list[float]]:
+    """The steps between scores, and the scores."""
+    variant, task, long = VARIANTS[contender], (TASKS | LONG_TASKS)[task_name], task_name in LONG_TASKS
+    if variant.raw_observations:
+        task = replace(task, make=lambda make=task.make: _in_raw_units(make()))
+    env, scorer = TransformReward(task.make(), lambda reward: variant.reward_factor * float(reward)), Scorer(task, seed)
+    settings = dict(zip(("observation", "action"), map(space_to_spec, spaces_of(env)), strict=True))
+    between = LONG_STEPS_BETWEEN_SCORES if long else max(variant.round_steps, 256)
+    returns: list[float] = []
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = create_experiment(
+            folder,
+            settings | {"seed": seed, "steps_per_update": variant.round_steps, "ppo": variant.ppo, "device": "cpu"},
+        )
+        for played in simulate(workspace, env, seed=seed, lag=variant.lag):
+            if played.real_steps < between * (len(returns) + 1):
+                continue
+            returns.append(scorer.mean_return(played.policy.act))
+            solved = None if long else solved_at(returns, task.threshold)
+            if solved is not None:
+                if len(returns) >= variant.train_on_to * (solved + 1):
+                    break
+            elif played.real_steps >= task.budget and (long or returns[-1] < task.threshold):
+                break
+    return between, returns
+
+
+def _in_raw_units(env: Environment) -> Environment:
+    space = Box(-np.inf, np.inf, env.observation_space.shape, np.float32)
+    return TransformObservation(env, lambda obs: (obs * 1000 + 50_000).astype(np.float32), space)
