@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pickle
+import subprocess
 from collections import OrderedDict
 
 import h5py
@@ -30,6 +31,7 @@ from tests.support.files import (
     parse_text,
     without,
 )
+from tests.support.programs import require_program
 
 ROWS = episode_rows((4, 3))
 ARRAYS = {name: np.array([row[name] for row in ROWS]) for name in ROWS[0]}
@@ -83,6 +85,22 @@ def test_matlab_layouts():
     one_struct_a_step = np.array([tuple(row[name] for name in FLAT) for row in ROWS], [(name, object) for name in FLAT])
     for variables in (columns_are_steps, {"log": FLAT}, {"log": one_struct_a_step}):
         assert_same_steps(parse_text(as_mat(variables, do_compression=True), "run.mat").steps, EXPECTED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["-v6", "-v7"])
+def test_files_that_octave_saves(tmp_path, version):
+    script = f"""
+        obs = [1 2; 3 4; 5 6]'; action = int32([0 2 1]); reward = [0.5; 1; 2]; done = logical([0 0 1]); source = 'rig';
+        save {version} plain.mat obs action reward done source
+        for i = 1:3, steps(i) = struct('obs', obs(:, i), 'action', action(i), 'reward', reward(i), 'done', done(i)); end
+        save {version} structs.mat steps
+    """
+    subprocess.run([require_program("octave-cli"), "--eval", script], cwd=tmp_path, check=True, capture_output=True)
+    for name in ("plain.mat", "structs.mat"):
+        steps = parse_text((tmp_path / name).read_bytes(), name).steps
+        assert (steps.obs.tolist(), steps.action.tolist()) == ([[1, 2], [3, 4], [5, 6]], [0, 2, 1])
+        assert (steps.reward.tolist(), steps.terminated.tolist()) == ([0.5, 1, 2], [False, False, True])
 
 
 def test_matlab_7_3(tmp_path):
