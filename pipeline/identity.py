@@ -1,5 +1,6 @@
-"""(source, episode, step) as one sortable number, so that rows are joined by searching."""
+"""(source, episode, step) as one small number, so that rows are joined by indexing."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +19,23 @@ class Identities(NamedTuple):
 def identities(*blocks: Steps) -> list[Identities]:
     """One for each block, numbered alike."""
     _, source = merge_sources([(block.sources, block.source) for block in blocks])
-    episode = _number_episodes(source, np.concatenate([block.episode for block in blocks]))
-    step = np.concatenate([block.step for block in blocks])
-    if len(step) and (int(step.max()) - int(step.min())) * len(step) >= 2**61:  # Close up the gaps.
-        values, places = np.unique(step, return_inverse=True)
-        step = np.cumsum(np.concatenate([[0], 1 + (values[1:] - 1 != values[:-1])]))[places]
-    offset = step - (step.min() if len(step) else 0)
-    key = episode * (offset.max(initial=0) + 2) + offset
+    number, step = (np.concatenate([getattr(block, name) for block in blocks]) for name in ("episode", "step"))
+    # Rows mostly come in long runs of one episode, so the sorting is done on the runs.
+    changes = np.ones(len(source), bool)
+    changes[1:] = (source[1:] != source[:-1]) | (number[1:] != number[:-1])
+    starts = np.flatnonzero(changes)
+    lengths, of_run = np.diff(starts, append=len(source)), _number_episodes(source[starts], number[starts])
+    episode = np.repeat(of_run, lengths)
+
+    count, limits = int(of_run.max(initial=-1)) + 1, np.iinfo(np.int64)
+    lowest, highest = np.full(count, limits.max), np.full(count, limits.min)
+    np.minimum.at(lowest, of_run, np.minimum.reduceat(step, starts))
+    np.maximum.at(highest, of_run, np.maximum.reduceat(step, starts))
+    if (highest.astype(np.float64) - lowest).sum() <= 2 * len(step):
+        widths = highest - lowest + 2
+        key = step + np.repeat((np.cumsum(widths) - widths - lowest)[of_run], lengths)
+    else:
+        key = _keys_without_wide_gaps(episode, step)
     ends = np.cumsum([len(block) for block in blocks])[:-1]
     return [Identities(*pair) for pair in zip(np.split(episode, ends), np.split(key, ends), strict=True)]
 
@@ -33,35 +44,47 @@ class Lookup:
     """Finds rows by key among those that `among` selects. Where a key repeats, rows count in their given order."""
 
     def __init__(self, key: Array, among: Array) -> None:
-        rows = np.flatnonzero(among)
-        rows = rows[np.argsort(key[rows], kind="stable")]
-        changes = np.ones(len(rows) + 1, bool)
-        changes[1:-1] = np.diff(key[rows]) != 0
-        self._firsts, self.lasts = rows[changes[:-1]], rows[changes[1:]]
-        self._keys = key[self.lasts]
+        self._rows = np.flatnonzero(among)
+        self._keys = key[self._rows]
+        self._last = self._by_key(self._keys, self._rows)
+
+    @functools.cached_property
+    def lasts(self) -> Array:
+        """The last row of each key, in the order of the keys."""
+        return np.asarray(self._last[self._last != ABSENT])
 
     def first(self, wanted: Array) -> Array:
-        return self._find(self._firsts, wanted)
+        repeats = len(self.lasts) < len(self._rows)
+        table = self._by_key(self._keys[::-1], self._rows[::-1]) if repeats else self._last
+        return table.take(wanted, mode="clip")
 
     def last(self, wanted: Array) -> Array:
-        return self._find(self.lasts, wanted)
+        return self._last.take(wanted, mode="clip")
 
-    def _find(self, rows: Array, wanted: Array) -> Array:
-        if not len(rows):
-            return np.full(len(wanted), ABSENT)
-        places = np.searchsorted(self._keys, wanted).clip(max=len(rows) - 1)
-        return np.where(self._keys[places] == wanted, rows[places], ABSENT)
+    @staticmethod
+    def _by_key(keys: Array, rows: Array) -> Array:
+        table = np.full(int(keys.max(initial=-1)) + 2, ABSENT)  # The spare entry answers for every higher key.
+        table[keys] = rows
+        return table
 
 
 def pick(column: Array, rows: Array, default: float) -> Array:
     """The column's values at rows that a `Lookup` gave."""
-    return np.append(column, np.array(default, column.dtype))[rows]
+    values, found = np.full(len(rows), default, column.dtype), np.flatnonzero(rows != ABSENT)
+    values[found] = column[rows[found]]
+    return values
 
 
-def _number_episodes(source: Array, episode: Array) -> Array:
-    starts = np.ones(len(source), bool)
-    starts[1:] = (source[1:] != source[:-1]) | (episode[1:] != episode[:-1])
-    distinct, rank = np.unique(episode[starts], return_inverse=True)
-    pairs = source[starts].astype(np.int64) * len(distinct) + rank
-    _, first, places = np.unique(pairs, return_index=True, return_inverse=True)
-    return np.asarray(np.argsort(np.argsort(first))[places][np.cumsum(starts) - 1])
+def _number_episodes(source: Array, number: Array) -> Array:
+    distinct, rank = np.unique(number, return_inverse=True)
+    _, first, places = np.unique(source.astype(np.int64) * len(distinct) + rank, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[places])
+
+
+def _keys_without_wide_gaps(episode: Array, step: Array) -> Array:
+    order = np.lexsort((step, episode))
+    step, apart = step[order], np.diff(episode[order]) != 0
+    rises = np.where(apart, 2, (step[1:] != step[:-1]) * (1 + (step[1:] - 1 != step[:-1])))
+    key = np.zeros(len(step), np.int64)
+    key[order[1:]] = np.cumsum(rises)
+    return key
