@@ -1,6 +1,7 @@
 """Making what collectors read agree with the ledger. Every run does this, so a crash half-way mends itself."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from slowloop.contract import keys
@@ -67,6 +68,7 @@ def export_files_of(workspace: Workspace, bundle: BundleRef) -> dict[str, bytes]
     from slowloop.pipeline.exports import export_files
 
     loaded = Bundle.read(workspace.store, bundle)
+    loaded = replace(loaded, guards=_guards(workspace) or loaded.guards)  # As a collector would have them.
     return {
         f"{format_name}/{name}": data
         for format_name in workspace.experiment.exports
@@ -114,7 +116,12 @@ def write_exports(workspace: Workspace, bundle: BundleRef) -> None:
 
 
 def _export_record(workspace: Workspace, bundle: BundleRef) -> dict[str, Any]:
-    return {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": list(workspace.experiment.exports)}
+    exports = list(workspace.experiment.exports)
+    return {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": exports, "guards": _guards(workspace)}
+
+
+def _guards(workspace: Workspace) -> dict[str, Any]:
+    return workspace.experiment.guards.model_dump(mode="json", exclude_none=True)
 
 
 def _write_pointers(store: Store, state: State, found: Pointer | None) -> None:

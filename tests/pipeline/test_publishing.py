@@ -49,3 +49,10 @@ def test_an_export_that_cannot_be_made_does_not_hold_up_a_rollback(workspace, mo
     with pytest.raises(UsageError, match="cannot be expressed"):
         rollback(workspace)
     assert Policy.load(workspace.store).version == 0
+
+
+def test_a_tightened_guard_reaches_the_current_exports_without_a_new_version(store):
+    action = {"type": "box", "shape": [1], "low": 0, "high": 100}
+    loop = logs.experiment(store, action=action, exports=["json"], guards={"max_action_change": 20})
+    publishing.publish(logs.reconfigure(loop, guards={"max_action_change": 2}))
+    assert json.loads(store.read("policies/current/json/policy.json"))["max_action_change"] == [2]
