@@ -1,6 +1,6 @@
 """How often the audit finds a planted mistake in a 500-step file, how often it cries wolf, and what it costs.
 
-python -m benchmarks.audit [--files 30] [--clean 250] [--keep FOLDER]
+python -m benchmarks.audit [--files 15] [--clean 200] [--keep FOLDER]
 """
 
 import argparse
@@ -10,6 +10,8 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +36,7 @@ from slowloop.pipeline.workspace import Workspace
 SENSORS = {"CartPole-v1": range(4), "Pendulum-v1": range(3), "Acrobot-v1": range(6), "Heater": range(1)}
 STEPS, ROUNDS, FIRST_TRAINED = 500, 12, 5
 STYLES = (".9g", ".6g", ".6f", ".4f", ".4g", ".3f")
-# A mistake in what the policy is replayed on shows if the right account is this much likelier, in nats, than the
-# file's. No test that errs on 1% of correct files can be sure of one that is much below it.
+# A mistake counts as visible if the true account of the actions is this much likelier, in nats, than the file's.
 VISIBLE = 20.0
 
 Case = tuple[str, Rows, str]  # The mistake, the file, and the words that name it rightly.
@@ -89,7 +90,8 @@ def other_mistakes(task: str, policy: Policy, rows: Rows, generator: np.random.G
         yield "time limit as termination", planted.limit_as_termination(rows), "time limit"
 
 
-def measure(task: str, workspace: Workspace, files: int, clean: int) -> dict[str, list[dict[str, bool]]]:
+def measure(task: str, folder: Path, files: int, clean: int) -> dict[str, list[dict[str, bool]]]:
+    workspace = trained(task, folder)
     generator, env, results = np.random.default_rng(1), TASKS[task].make(), defaultdict(list)
     policies = [Policy.load(workspace.store, version) for version in range(ROUNDS + 1)]
     for number in range(clean):
@@ -144,14 +146,14 @@ def ingest_seconds(folder: Path, files: int, setting: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=30, help="for each task and mistake")
-    parser.add_argument("--clean", type=int, default=250, help="correct files for each task")
+    parser.add_argument("--files", type=int, default=15, help="for each task and mistake")
+    parser.add_argument("--clean", type=int, default=200, help="correct files for each task")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the trained policies between runs")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        tasks = {
-            task: measure(task, trained(task, args.keep or Path(scratch)), args.files, args.clean) for task in SENSORS
-        }
+        with ProcessPoolExecutor(2) as pool:
+            one_task = partial(measure, folder=args.keep or Path(scratch), files=args.files, clean=args.clean)
+            tasks = dict(zip(SENSORS, pool.map(one_task, SENSORS), strict=True))
         keys = ("found", "where visible", "named", "with logp")
         print(f"| mistake | {' | '.join([*tasks, *keys])} |\n" + "|---" * (1 + len(tasks) + len(keys)) + "|")
         for name in dict.fromkeys(name for results in tasks.values() for name in results):
@@ -163,7 +165,10 @@ def main() -> None:
         for files in (1, 100):
             pairs = [[ingest_seconds(Path(scratch), files, setting) for setting in ("off", "warn")] for _ in range(3)]
             off, on = np.min(pairs, axis=0)
-            print(f"1,000,000 steps in {files} files: {off:.2f} CPU seconds without the audit, {on:.2f} with it.")
+            print(
+                f"1,000,000 steps in {files} files: {off:.2f} CPU seconds without the audit, {on:.2f} with it.",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -13,4 +13,4 @@ class PretrainSettings(Section):
     learning_rate: PositiveFloat = 3e-3
     beta: NonNegativeFloat = 1.0  # How strongly MARWIL favours the steps that did better than expected.
     spread: PositiveFloat = 0.4  # The least exploration of a continuous action, as a share of its scale.
-    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.02  # The probability spread evenly over a choice's values.
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.2  # The probability spread evenly over a choice's values.

@@ -30,7 +30,7 @@ def combined(log_ratios: Sequence[float]) -> float:
 
 def gain(rival: Replay, own: Replay) -> float:
     both = rival.scored & own.scored
-    return float((rival.log_prob - own.log_prob)[both].sum())
+    return float((rival.log_prob - own.log_prob)[both].sum()) if both.any() else 0.0
 
 
 def greediness(found: Replay, action_step: Array) -> tuple[float, Array]:
@@ -59,15 +59,18 @@ def greediness(found: Replay, action_step: Array) -> tuple[float, Array]:
 def misfit(found: Replay, values: Array, follows: Array, rivals: Sequence[float] = ()) -> float:
     """For more or less exploration, for draws that the past could have foretold, and for the given `rivals`."""
     spread = combined([gain(found.tempered(factor), found) for factor in _TEMPERATURES])
-    values = values[:, np.ptp(values, axis=0) > 0][:, :_MOST_CHANNELS]
-    values = (values - values.mean(axis=0)) / values.std(axis=0)
-    moves, foretold = values - _before(values, follows, values), np.zeros(4)
+    channels = np.ascontiguousarray(values.T[: 2 * _MOST_CHANNELS])
+    channels = channels[np.ptp(channels, axis=1) > 0][:_MOST_CHANNELS]
+    channels = (channels - channels.mean(axis=1)[:, None]) / channels.std(axis=1)[:, None]
+    # In this order: how the lean moved, the last residual, the lean, a constant, the channels, how they moved.
+    features = np.vstack([np.ones((4, len(values))), channels, _moves(channels, follows)])
+    groups = (slice(0, 2), slice(2, 4), slice(3, 4 + len(channels)), slice(None))
+    foretold = np.zeros(len(groups))
     for element in itertools.islice(_elements(found), 2 * _MOST_ELEMENTS):
-        _, residual, _, lean = element
-        drift, one = lean - _before(lean, follows, lean), np.ones(len(lean))
-        echo = _before(residual, follows, 0)
-        groups = ([one, lean], [one, values], [drift, echo], [one, lean, values, moves, drift, echo])
-        ratios = np.array([_regression(np.column_stack(group), element) for group in groups])
+        _, residual, variance, lean = element
+        features[:3] = _moves(lean, follows), np.roll(residual, 1) * follows, lean
+        information, score = (features * variance) @ features.T, features @ residual
+        ratios = [_regression(features[each], information[each, each], score[each], element) for each in groups]
         foretold += np.logaddexp(ratios, 0) - math.log(2)  # Any one element may be innocent.
     return combined([spread, *rivals, *foretold])
 
@@ -101,22 +104,20 @@ def _elements(found: Replay) -> Iterator[_Element]:
                 yield True, ((chosen < middle) - chance) * asked, chance * (1 - chance) * asked, log_odds
 
 
-def _before(values: Array, follows: Array, otherwise: Array | float) -> Array:
-    return np.where(follows.reshape(-1, *[1] * (values.ndim - 1)), np.roll(values, 1, axis=0), otherwise)
+def _moves(values: Array, follows: Array) -> Array:
+    return np.asarray((values - np.roll(values, 1, axis=-1)) * follows)
 
 
-def _regression(features: Array, element: _Element) -> float:
+def _regression(features: Array, information: Array, score: Array, element: _Element) -> float:
     """The Bayes factor for a policy whose mean, or log-odds, is off by a linear function of the features."""
     is_event, residual, variance, lean = element
-    sizes, directions = np.linalg.eigh((features.T * variance) @ features)
-    kept = sizes > max(1e-9 * sizes[-1], 1e-9)
-    score = directions[:, kept].T @ (features.T @ residual)
-    explained, shrink = float(score @ (score / sizes[kept])), _PRIOR_WIDTHS / (1 + _PRIOR_WIDTHS)
+    sizes = information.diagonal()
+    slopes = np.linalg.solve(information + np.diag(1e-8 * sizes + 1e-9), score)
+    explained, shrink = float(score @ slopes), _PRIOR_WIDTHS / (1 + _PRIOR_WIDTHS)
     fit = 0.5 * shrink * explained
     if is_event and fit.max() > 2:  # That quadratic overrates rare events, so take the true likelihood at its peak.
         used = variance > 0
-        shift = shrink[:, None] * (features[used] @ (directions[:, kept] @ (score / sizes[kept])))
-        happened, log_odds = residual[used] > 0, lean[used]
+        shift, happened, log_odds = shrink[:, None] * (slopes @ features)[used], residual[used] > 0, lean[used]
         likelihood = (happened * shift - np.logaddexp(0, log_odds + shift) + np.logaddexp(0, log_odds)).sum(axis=1)
         fit = np.minimum(fit, likelihood - 0.5 * shrink**2 * explained / _PRIOR_WIDTHS)
-    return combined((fit - 0.5 * kept.sum() * np.log1p(_PRIOR_WIDTHS)).tolist())
+    return combined((fit - 0.5 * (sizes > 1e-9).sum() * np.log1p(_PRIOR_WIDTHS)).tolist())

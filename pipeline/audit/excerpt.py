@@ -9,8 +9,8 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.identity import identities
 from slowloop.pipeline.steps import Steps
 
-WHOLE_UP_TO = 1024  # Steps. Of a longer file, this many and a hundredth of the rest.
-MOST_STEPS = 16_384
+WHOLE_UP_TO = 1024  # Steps. Of a longer file, this many and 1 in 300 of the rest.
+MOST_STEPS = 4096
 FEWEST_STEPS = 16
 _MOST_BYTES = 2**21
 _STRETCH = 128
@@ -56,7 +56,7 @@ class Timeline:
     def excerpt(self, most: int = MOST_STEPS, *, from_beginnings: bool = False) -> Excerpt:
         """Stretches of consecutive steps, evenly spread from the file's first step to its last."""
         count, row_bytes = len(self.rows), max(1, self.steps.obs[:1].nbytes)
-        wanted = max(FEWEST_STEPS, min(most, _MOST_BYTES // row_bytes, WHOLE_UP_TO + (count - WHOLE_UP_TO) // 100))
+        wanted = max(FEWEST_STEPS, min(most, _MOST_BYTES // row_bytes, WHOLE_UP_TO + (count - WHOLE_UP_TO) // 300))
         places = np.arange(min(count, wanted))
         if count > wanted:
             length = min(_STRETCH, wanted // 2)

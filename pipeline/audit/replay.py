@@ -108,7 +108,8 @@ def replay(excerpt: Excerpt, policies: Policies, layout: ActionLayout) -> Replay
         return found.next_state
 
     versions, counts = np.unique(steps.policy_version[drawn], return_counts=True)
-    recurrent, after = {}, {}
+    recurrent: dict[int, Policy] = {}
+    after: dict[int, Array | None] = {}  # By row, the state after it.
     for version in versions[np.argsort(-counts, kind="stable")[:MOST_VERSIONS]].tolist():
         policy, own = policies.get(version), (steps.policy_version == version) & steps.observed
         if policy is None:

@@ -56,7 +56,7 @@ def _dead_throughout(values: Array, begins: Array, constant: Array, channels: Ch
     if begins[1:].sum() < 2 or constant.all():  # A goal may be drawn afresh for each episode.
         return np.zeros(0, int)
     is_round = [np.float32(f"{value:.3g}") == np.float32(value) for value in values[0, constant]]
-    return np.flatnonzero(constant)[~np.array(is_round)]
+    return np.asarray(np.flatnonzero(constant)[~np.array(is_round)])
 
 
 def _froze(values: Array, moved: Array, begins: Array, channel: int, start: int, end: int) -> bool:

@@ -89,7 +89,8 @@ def as_dtype(value: Any) -> np.dtype[Any]:
     match value:
         case Call(name="dtype", arguments=(str(code), *_), state=(_, "<" | ">" | "|" as order, *_)):
             if re.fullmatch("[biuf][1248]", code):
-                return np.dtype(order + code)
+                dtype: np.dtype[Any] = np.dtype(order + code)
+                return dtype
     raise ValueError("an array holds something other than numbers")
 
 

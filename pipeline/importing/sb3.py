@@ -136,7 +136,7 @@ def _beside_zeros(rows: Array) -> Array:
 def _named(layers: list[Layer], order: Array, shapes: dict[str, tuple[int, ...]]) -> Tensors | None:
     """None unless the layers have these shapes."""
     names = [*(f"body.{layer}" for layer in range(len(layers) - 1)), "head"]
-    tensors = {}
+    tensors: Tensors = {}
     for name, (weight, bias) in zip(names, layers, strict=True):
         tensors |= {f"{name}.weight": weight, f"{name}.bias": bias}
     if {name: tensor.shape for name, tensor in tensors.items()} != shapes:

@@ -77,7 +77,7 @@ def _from_vec_normalize(described: Any, observation: Space) -> Statistics:
         return Statistics(plain.mean, plain.std, None, reward_scale)
     by_path = {(): state["obs_rms"]}
     if isinstance(observation, Dict):
-        by_path = {(key,): moments for key, moments in as_mapping(state["obs_rms"]).items()}  # type: ignore[misc]
+        by_path = {(key,): moments for key, moments in as_mapping(state["obs_rms"]).items()}
     if not by_path.keys() <= dict(leaves(observation)).keys():
         raise DataError("Its keys are not those of this store's observation. Give the statistics of this model.")
     means, stds = [], []
