@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from slowloop.cli.text import counted
 from slowloop.contract.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -38,6 +39,13 @@ def seconds(text: str) -> float:
     if value > _LONGEST_SECONDS:
         raise argparse.ArgumentTypeError(f"give a year or less, not {text!r}")
     return value
+
+
+def spoken(length: float) -> str:
+    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if length % size == 0:
+            return counted(int(length // size), unit)
+    return f"{length:,.10g} s"
 
 
 def interval(text: str) -> float:

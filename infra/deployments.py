@@ -3,7 +3,6 @@
 import datetime
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -154,6 +153,10 @@ def loop_deployments(client: SyncPrefectClient) -> list[DeploymentResponse]:
     return found
 
 
+def due_by_now() -> filters.FlowRunFilterExpectedStartTime:
+    return filters.FlowRunFilterExpectedStartTime.model_validate({"before_": datetime.datetime.now(datetime.UTC)})
+
+
 def create_process_pool(client: SyncPrefectClient, name: str) -> None:
     try:
         client.create_work_pool(WorkPoolCreate(name=name, type="process", base_job_template=_process_template()))
@@ -169,7 +172,7 @@ def _process_template() -> dict[str, Any]:
     return ProcessWorker.get_default_base_job_template()
 
 
-def _require_known(variables: Sequence[str] | dict[str, Any], template: dict[str, Any], fault: str) -> None:
+def _require_known(variables: dict[str, Any], template: dict[str, Any], fault: str) -> None:
     known = list(template.get("variables", {}).get("properties", {}))
     for name in variables:
         if known and name not in known:

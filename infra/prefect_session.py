@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from slowloop.contract.errors import SlowloopError, UsageError
 from slowloop.infra import environment
@@ -115,7 +116,7 @@ def _temporary_server(preload: Sequence[str]) -> Iterator[None]:
                 f"The temporary Prefect server did not start: {errors.read()[-500:].decode(errors='replace').strip()}\n"
                 "`slowloop ingest` and `slowloop train` need no server."
             )
-        changes = {
+        changes: dict[Any, Any] = {
             settings.PREFECT_API_URL: f"http://{environment.LOOPBACK}:{int(port)}/api",
             settings.PREFECT_API_AUTH_STRING: password,
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,

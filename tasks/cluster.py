@@ -73,7 +73,7 @@ class Cluster:
 def connected(address: str) -> Iterator[Cluster | None]:
     """None, with a warning, if there is no cluster to be had: the run can read the files itself."""
     try:
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise UsageError("The `dask` setting needs prefect-dask: pip install prefect-dask") from None
     local = {

@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
             lines = _preflight(deployer, args)
             deployment = deployer.deploy_loop(run_loop, schedule)
             deployer.deploy(run_pretraining)
-        when = f'at "{args.cron}" ({args.timezone})' if args.cron else f"every {args.every:,g} s"
+        when = f'at "{args.cron}" ({args.timezone})' if args.cron else f"every {serving.spoken(args.every)}"
         lines += [
             f"Deployed slowloop/{deployer.name} in the work pool {args.pool}. It runs {when}.",
             environment.without_secrets(url_for("deployment", obj_id=deployment) or ""),
@@ -102,8 +102,8 @@ def _preflight(deployer: "Deployer", args: argparse.Namespace) -> list[str]:
         ]
     if state is None:
         raise SlowloopError(
-            f"The preflight has not ended after {wait:,g} s, so the loop was not deployed. Look at the worker, or give "
-            "a longer --preflight-timeout."
+            f"The preflight has not ended after {serving.spoken(wait)}, so the loop was not deployed. "
+            "Look at the worker, or give a longer --preflight-timeout."
         )
     if not state.is_completed():
         cause = (state.message or state.name or "").removeprefix("Flow run encountered an exception: ")

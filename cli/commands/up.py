@@ -24,13 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from slowloop.infra import environment, tracking
-    from slowloop.infra.stack.local import POOL, TAG, LocalStack
+    from slowloop.infra.stack import POOL, TAG, stack_variables
 
     workspaces = serving.open_all(args.stores)
-    stack = LocalStack(args.prefect_port, args.mlflow_port, args.relay_port)
     if os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("PREFECT_API_URL"):
         logger.info("This starts servers of its own. To use the ones in your environment, see `slowloop deploy`.")
-    with serving.until_stopped(), environment.replaced_by(stack.variables()):
+    with serving.until_stopped(), environment.replaced_by(stack_variables(args.prefect_port, args.mlflow_port)):
         from prefect.client.orchestration import get_client
 
         from slowloop.flows.loop import run_loop
@@ -38,7 +37,9 @@ def run(args: argparse.Namespace) -> None:
         from slowloop.infra.deployments import Deployer, Placement, schedule_of
         from slowloop.infra.relay import relaying
         from slowloop.infra.relay.webhook import TOKEN_VARIABLE, Webhook
+        from slowloop.infra.stack.local import LocalStack
 
+        stack = LocalStack(args.prefect_port, args.mlflow_port, args.relay_port)
         schedule = schedule_of(args.every, args.cron, args.timezone)
         given = os.environ.get(TOKEN_VARIABLE)
         webhook = Webhook(given or stack.relay_token(), args.relay_port)

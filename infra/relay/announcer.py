@@ -1,16 +1,15 @@
 """Telling Prefect that files have arrived."""
 
-import datetime
 import logging
 import time
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import StateType
-from prefect.events import Event
+from prefect.events import Event, Resource
 
 from slowloop.infra import events
-from slowloop.infra.deployments import loop_deployments
+from slowloop.infra.deployments import due_by_now, loop_deployments
 from slowloop.infra.identity import address_of
 from slowloop.pipeline.workspace import Workspace
 
@@ -37,14 +36,14 @@ class PrefectAnnouncer:
             about_to_go = filters.FlowRunFilter(
                 deployment_id=filters.FlowRunFilterDeploymentId(any_=[each.id for each in own]),
                 state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=[StateType.SCHEDULED])),
-                expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=datetime.datetime.now(datetime.UTC)),
+                expected_start_time=due_by_now(),
             )
             return bool(client.read_flow_runs(flow_run_filter=about_to_go, limit=1))
 
     def announce(self, files: int) -> None:
         """By a request of its own: `emit_event` would not say if it failed."""
         event = Event(
-            event=events.FILES_ARRIVED, resource=events.resource_of(self._workspace), payload={"files": files}
+            event=events.FILES_ARRIVED, resource=Resource(events.resource_of(self._workspace)), payload={"files": files}
         )
         with get_client(sync_client=True) as client:
             client.request("POST", "/events", json=[event.model_dump(mode="json")]).raise_for_status()

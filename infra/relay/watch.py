@@ -79,7 +79,8 @@ class Watch:
         if changed:
             self._first, self._last = self._first if self._news else now, self._clock()
         self._unread, self._news = unread, self._news | changed
+        known = workspace.state.files
         # A file that may be half-written is read again once it has settled, and no upload will say when that is.
-        unsettled = any(not each.settled for each in (*arrivals, *workspace.state.files.values()))
+        unsettled = any(not each.settled for each in arrivals) or any(not each.settled for each in known.values())
         self._next_look = now + min(self._poll, SETTLING_SECONDS / 4 if unsettled else math.inf)
         self._rest_until = now + max(_LOOK_AGAIN_SECONDS, 10 * (time.thread_time() - started))

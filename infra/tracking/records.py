@@ -73,11 +73,11 @@ class Records:
     def model_version(self, policy: int) -> ModelVersion | None:
         """Of rivals, the first stays."""
         found = self.client.search_model_versions(f"name = '{self.model}' and tags.{POLICY_VERSION} = '{policy}'")
-        first, *rivals = sorted(found, key=lambda each: int(each.version)) or [None]
-        for rival in filter(None, rivals):
+        in_order = sorted(found, key=lambda each: int(each.version))
+        for rival in in_order[1:]:
             with _unless("RESOURCE_DOES_NOT_EXIST"):
                 self.client.delete_model_version(self.model, rival.version)
-        return first
+        return in_order[0] if in_order else None
 
     def _claim(self, entry: int) -> str:
         return f"{FOLDER}/runs/{self.experiment.experiment_id}-{self.experiment.creation_time}/{entry:06d}"
@@ -86,7 +86,7 @@ class Records:
         def find() -> list[Experiment]:
             return list(self.client.search_experiments(ViewType.ALL, filter_string=f"tags.`{OWNER}` = '{self._owner}'"))
 
-        location = artifacts and (artifacts / self._owner).as_uri()
+        location = (artifacts / self._owner).as_uri() if artifacts else None
         tags = self._tags | {"mlflow.experimentKind": "custom_model_development"}
         self._claim_name(lambda: bool(find()), lambda name: self.client.create_experiment(name, location, tags))
         experiment = find()[0]

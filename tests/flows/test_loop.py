@@ -106,6 +106,22 @@ def test_a_held_back_update_raises_an_alert_and_is_not_repeated(session, store, 
     assert "not finite" in events[1][1]["message"]
 
 
+def test_keys_come_from_a_block_and_last_for_the_run_alone(session, moto_server, monkeypatch):
+    from prefect_aws import AwsCredentials
+
+    keys = {"aws_access_key_id": moto_server.access_key, "aws_secret_access_key": moto_server.secret_key}
+    AwsCredentials(**keys, aws_client_parameters={"endpoint_url": moto_server.endpoint}).save("lab")
+    for name, value in moto_server.environment.items():
+        monkeypatch.setenv(name, value)
+    url = filled(open_store(f"s3://{moto_server.bucket}/with-a-block"), files=1).store.url
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert run_name(run_loop(url, credentials=["aws-credentials/lab"])) == "waiting: 4/8, 1 refused"
+    assert "AWS_SECRET_ACCESS_KEY" not in os.environ
+    with pytest.raises(UsageError, match="no block aws-credentials/attic"):
+        run_loop(url, credentials=["aws-credentials/attic"])
+
+
 def test_pretraining_is_a_flow_too(session, store):
     workspace = logs.experiment(store)
     logs.upload(workspace, "shown.csv", [row for number in range(4) for row in logs.episode(number, 5, version=None)])

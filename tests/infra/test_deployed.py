@@ -87,7 +87,7 @@ def test_both_uis_show_the_update(site, first_update):
     (artifact,) = stack.ask("artifacts/filter", artifacts={"flow_run_id": {"any_": [first_update["id"]]}})
     curve = re.search(r"MLflow +(\S+)", stack.output)[1]
     with browser_page() as page:
-        page.goto(f"{stack.prefect}/v2/runs/flow-run/{first_update['id']}?tab=Task+Runs")
+        page.goto(f"{stack.prefect}/v2/runs/flow-run/{first_update['id']}?tab=TaskRuns")
         for text in (first_update["name"], "log to MLflow", "commit and publish"):
             page.get_by_text(text).first.wait_for()
         page.goto(f"{stack.prefect}/v2/artifacts/artifact/{artifact['id']}")
@@ -100,7 +100,7 @@ def test_both_uis_show_the_update(site, first_update):
         assert title.bounding_box()["y"] < page.viewport_size["height"] / 2
         page.locator(".scatterlayer .trace, .barlayer .trace").first.wait_for(state="attached")
         page.goto(f"{stack.mlflow}/#/experiments/{curve.split('/')[5]}/runs/{champion(stack, site.kiln.store).run_id}")
-        page.get_by_text("inbox/rig/").or_(page.get_by_text("rig/")).first.wait_for()
+        page.get_by_text(re.compile(r"rig/\d+\.jsonl")).first.wait_for()
         assert page.get_by_role("link", name="Open the flow run").get_attribute("href").startswith(stack.prefect)
 
 
