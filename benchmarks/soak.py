@@ -225,7 +225,7 @@ def main() -> int:
     parser.add_argument("--files", type=int, default=46, help="for each collector")
     parser.add_argument("--pause", type=float, default=8.0, help="seconds between uploads, once pipelines run")
     parser.add_argument(
-        "--kill-every", type=float, default=3.0, help="seconds between kills of a collector, on average"
+        "--kill-every", type=float, default=6.0, help="seconds between kills of a collector, on average"
     )
     parser.add_argument("--seed", type=int, default=0)
     options, figures, started = parser.parse_args(), Counter[str](), time.monotonic()

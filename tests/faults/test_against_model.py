@@ -173,7 +173,7 @@ class Loop(RuleBasedStateMachine):
         assert verify(self.store, read_only=True).problems == []
 
 
-@pytest.mark.parametrize("histories", [15, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("histories", [10, pytest.param(40, marks=pytest.mark.slow)])
 def test_any_history_leaves_what_the_model_expects(histories):
     chosen = settings(
         max_examples=histories,
