@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 ROOMS := cli collector contract flows infra pipeline ppo_core tasks
 PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow lint format links
+.PHONY: install demo test test-slow lint format links bench
 
 install: .venv/.core
 
@@ -27,6 +27,12 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# Takes many hours, and resumes where it was interrupted.
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.advantage_speed
+	$(BIN)/python -m benchmarks.update_speed
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.real_steps
+
 # mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
 links:
 	@mkdir -p .links/slowloop
@@ -43,4 +49,8 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing slowloop and its test tools into .venv. The first time takes a few minutes."
 	$(INSTALL) --editable '.[dev,dask,aws]'
+	@touch $@ .venv/.core
+
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[bench]'
 	@touch $@ .venv/.core

@@ -71,12 +71,18 @@ class Network:
             hidden = activation(functional.linear(hidden, *self.layer(f"body.{layer}")))
         return hidden
 
-    def remember(self, embedded: Tensor, state: Tensor) -> Tensor:
-        """The [time, batch, state_size] states after each step of [time, batch, width] inputs."""
+    def remember(self, embedded: Tensor, state: Tensor, *, whole: bool = False) -> Tensor:
+        """The [time, batch, ...] states after each step of [time, batch, width] inputs.
+
+        Unless `whole`, an LSTM gives only the half that the head reads, which its fused kernel does far sooner.
+        """
         cell = [self.weights[f"memory.{name}"] for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")]
+        one_layer = (cell, True, 1, 0.0, torch.is_grad_enabled(), False, False)
         if self.architecture.recurrent == "gru":
-            return torch.gru(embedded, state[None], cell, True, 1, 0.0, torch.is_grad_enabled(), False, False)[0]
-        pairs = [state.chunk(2, dim=1)]
+            return torch.gru(embedded, state[None], *one_layer)[0]
+        pairs = [tuple(half.contiguous() for half in state.chunk(2, dim=1))]
+        if not whole:
+            return torch.lstm(embedded, [half[None] for half in pairs[0]], *one_layer)[0]
         for step in embedded:
             pairs.append(torch.lstm_cell(step, pairs[-1], *cell))
         return torch.cat([torch.stack(part) for part in zip(*pairs[1:], strict=True)], dim=2)

@@ -60,13 +60,15 @@ def recorded_states(rollout: Rollout, rows: Array, network: Network) -> Tensor:
     return torch.tensor(np.nan_to_num(rollout.state[rows]), dtype=torch.float32, device=network.device)
 
 
-def unroll(network: Network, inputs: Inputs, grid: tuple[Array, Array], state: Tensor) -> Tensor:
-    """The [time, sequences, state_size] states after each row. Padding comes last, so it reaches no real row."""
+def unroll(
+    network: Network, inputs: Inputs, grid: tuple[Array, Array], state: Tensor, *, whole: bool = False
+) -> Tensor:
+    """`Network.remember` over a grid of rows. Padding comes last, so it reaches no real row."""
     rows, real = grid
     embedded = network.embed(inputs[rows[real]])
     padded = embedded.new_zeros(*rows.shape, embedded.shape[1])
     padded[torch.from_numpy(real)] = embedded
-    return network.remember(padded, state)
+    return network.remember(padded, state, whole=whole)
 
 
 @torch.no_grad()
@@ -77,7 +79,7 @@ def replay(
     last_states = []
     for part in in_batches(np.arange(len(chosen)), max(1, inputs.batch_rows // sequences.length[chosen].max())):
         rows, real = grid = sequences.grid(chosen[part])
-        after = unroll(network, inputs, grid, states[part])
+        after = unroll(network, inputs, grid, states[part], whole=True)
         outputs[rows[real]] = network.head(after[torch.from_numpy(real)])
         last_states.append(after[sequences.length[chosen[part]] - 1, np.arange(len(part))])
     return torch.cat(last_states)
