@@ -97,7 +97,8 @@ def _make_candidate(workspace: Workspace, method: Method) -> tuple[Candidate, Pr
         learner_state=learner.state_tensors(),
         rows=(0, basis.row_count),
     )
-    return Candidate(basis, version, metrics, files=files, note=method), probe_of(learner, rollout.obs)
+    note = f"Pretrained by {'MARWIL' if method == 'marwil' else 'behaviour cloning'}."
+    return Candidate(basis, version, metrics, files=files, note=note), probe_of(learner, rollout.obs)
 
 
 def gather(table: Table, experiment: Experiment, state: State) -> tuple[Demonstrations, tuple[str, ...]]:

@@ -45,7 +45,7 @@ def import_policy(
         path = Path(f"{path}.zip")
     with _reading(path, "a Stable-Baselines3 model") as data:
         found = read_model(data, experiment, statistics, rescale_action=rescale_action)
-    note = f"{path.name} (sha256 {sha256(data)})"
+    note = f"Imported from {path.name} (sha256 {sha256(data)[:12]})."
     return _release(workspace, found, statistics.reward_scale if statistics else 1.0, note)
 
 
