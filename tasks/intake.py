@@ -23,6 +23,10 @@ class Inbox:
         self.readings: list[Reading] = []
         self.cluster: Cluster | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Empty, for the same reason as `Run`."""
+        return Inbox, ([], [])
+
 
 @stage("find new files")
 def find_files(run: Run, final: bool) -> Inbox:

@@ -30,6 +30,10 @@ class Run:
         self.outcome = Outcome()
         self.resources = contextlib.ExitStack()  # What reading files needs, and nothing later.
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """prefect-dask sends a task's arguments along with the tasks that it submits."""
+        return Run, (self.store,)
+
     @functools.cached_property
     def workspace(self) -> Workspace:
         """Opened by the first task that needs it, so that a passing fault is retried."""

@@ -180,7 +180,7 @@ def _observed_figures(change: Ingest) -> dict[str, float]:
 
 
 def _figures_of(seen: Observed) -> dict[str, float]:
-    figures = {"collectors/observed_reward": seen.reward_sum / seen.steps} if seen.steps > 0 else {}
+    figures = {"collectors/reward_per_step": seen.reward_sum / seen.steps} if seen.steps > 0 else {}
     if seen.episodes > 0:
         figures |= {
             "collectors/observed_return": seen.return_sum / seen.episodes,

@@ -177,6 +177,20 @@ def test_a_dask_cluster_reads_the_files_and_the_result_is_the_same(session, stor
 
 
 @pytest.mark.slow
+def test_a_dask_scheduler_can_be_named_by_its_address(session, store, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("slowloop.pipeline.intake.reading.read_batch", None)
+    monkeypatch.setattr("slowloop.tasks.cluster.BATCH_BYTES", 900)  # Several commits, and shares that are cut short.
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **local) as cluster:
+        workspace = filled(store, files=9, dask=cluster.scheduler_address)
+        outcome = run_loop(store.url)
+    assert [record.key for record in outcome.files] == [info.key for info in store.list("inbox")]
+    assert logs.sums(logs.checked_status(workspace)) == (36, 0, 0, 0)
+
+
+@pytest.mark.slow
 def test_without_its_dask_scheduler_a_run_reads_the_files_itself(session, store, monkeypatch, caplog):
     monkeypatch.setattr("slowloop.tasks.cluster._CONNECT_SECONDS", 1)
     filled(store, dask=f"tcp://127.0.0.1:{free_port()}")

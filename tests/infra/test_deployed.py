@@ -19,7 +19,7 @@ from mlflow import MlflowClient
 from slowloop.contract import Policy, open_store
 from tests.support import logs, servers
 from tests.support.browser import browser_page
-from tests.support.programs import ROOT, slowloop
+from tests.support.programs import ROOT, slowloop, slowloop_command
 from tests.support.stack import Stack, eventually, is_alive
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
@@ -155,6 +155,14 @@ def test_prefect_yaml_deploys_the_same_trigger(site, tmp_path):
     (automation,) = [each for each in stack.ask("automations/filter") if each["name"] == "experiment: files arrived"]
     assert automation["trigger"]["match"] == {"slowloop.store": store.url}
     assert automation["actions"][0]["deployment_id"] == deployment["id"]
+
+    store.write("inbox/a.csv", logs.encode("a.csv", logs.episode(0, 2)))
+    with subprocess.Popen(slowloop_command("relay", store.url), env=environment) as relay:
+        try:
+            eventually(lambda: store.url in str(stack.events("slowloop.files.arrived")))
+        finally:
+            relay.terminate()
+    assert relay.returncode == 0
 
 
 def test_a_worker_killed_during_a_run_wedges_nothing(site):
