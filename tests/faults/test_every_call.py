@@ -41,6 +41,7 @@ def test_a_fault_at_any_write_loses_nothing(harness, fault):
     at_each(writes(harness), functools.partial(harness.fail_and_recover, fault))
 
 
+@pytest.mark.slow
 def test_a_write_that_lands_after_two_later_runs_does_no_harm(harness):
     at_each(writes(harness), harness.let_a_failed_write_land_late)
 
