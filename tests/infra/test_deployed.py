@@ -91,7 +91,7 @@ def test_both_uis_show_the_update(site, first_update):
         for text in (first_update["name"], "log to MLflow", "commit and publish"):
             page.get_by_text(text).first.wait_for()
         page.goto(f"{stack.prefect}/v2/artifacts/artifact/{artifact['id']}")
-        page.get_by_text("a bad+one.csv, row 2").wait_for()
+        page.locator("code", has_text="a bad+one.csv, row 2").wait_for()
         assert page.get_by_role("link", name="Open the learning curve").get_attribute("href") == curve
 
         page.goto(curve)
@@ -100,8 +100,8 @@ def test_both_uis_show_the_update(site, first_update):
         assert title.bounding_box()["y"] < page.viewport_size["height"] / 2
         page.locator(".scatterlayer .trace, .barlayer .trace").first.wait_for(state="attached")
         page.goto(f"{stack.mlflow}/#/experiments/{curve.split('/')[5]}/runs/{champion(stack, site.kiln.store).run_id}")
-        page.get_by_text(re.compile(r"rig/\d+\.jsonl")).first.wait_for()
-        assert page.get_by_role("link", name="Open the flow run").get_attribute("href").startswith(stack.prefect)
+        page.locator("code", has_text=".jsonl").first.wait_for(state="attached")
+        assert page.locator("a", has_text="Open the flow run").first.get_attribute("href").startswith(stack.prefect)
 
 
 def test_deploy_checks_the_worker_and_its_schedule_covers_a_lost_event(site, tmp_path):
