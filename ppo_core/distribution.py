@@ -66,7 +66,7 @@ class Distribution:
             # In float64: the gradient is a ratio of two vanishing numbers.
             tail = torch.special.log_ndtr(-(actions.bound * deviation)[clipped].double())
             terms = terms.masked_scatter(clipped, tail.to(terms.dtype))
-        total = terms.sum(dim=1) - actions.log_scale
+        total: Tensor = terms.sum(dim=1) - actions.log_scale
         for element, log_probs in enumerate(self.choice_log_probs):
             total = total + log_probs.gather(1, actions.choices[:, element, None])[:, 0]
         return total
@@ -82,7 +82,7 @@ class Distribution:
         """KL(self || other) before clipping, which can only lessen it."""
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * torch.exp(-other.log_std)
-        total = (0.5 * (shift**2 + torch.expm1(2 * log_ratio)) - log_ratio).sum(dim=1)
+        total: Tensor = (0.5 * (shift**2 + torch.expm1(2 * log_ratio)) - log_ratio).sum(dim=1)
         for own, others in zip(self.choice_log_probs, other.choice_log_probs, strict=True):
             total = total + (own.exp() * (own - others)).sum(dim=1)
         return total

@@ -62,7 +62,7 @@ class Learner:
         return self.actor.tensors() | {name: tensor.copy() for name, tensor in self.scaling.items()}
 
     def state_tensors(self) -> Tensors:
-        parts = {
+        parts: dict[str, Network | Adam] = {
             "critic": self.critic,
             "actor_optimiser": self.actor_optimiser,
             "critic_optimiser": self.critic_optimiser,
