@@ -163,7 +163,8 @@ class Loop(RuleBasedStateMachine):
     def view(self):
         report, steps = status(self.store), []
         for source, obs, reward, label in load_steps(self.store, ["source", "obs", "reward", "status"]).to_numpy():
-            self.sources[int(obs[0])] = source
+            if source.startswith("rig-"):  # A retracted log that is overwritten may be its correction, or other data.
+                self.sources[int(obs[0])] = source
             steps.append(((int(obs[0]), int(obs[1])), None if math.isnan(reward) else reward, label.partition(":")[0]))
         return {"steps": sorted(steps), "latest": report["latest_version"], "current": report["policy_version"]}
 
