@@ -33,7 +33,7 @@ def require_each_update_once(store, uri):
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert sorted(run.info.run_name for run in runs if run is not parent) == sorted(f"v{v}" for v in versions[1:])
     assert {run.info.status for run in runs} == {"FINISHED"}
-    assert len(client.get_metric_history(parent.info.run_id, "kl")) == len(versions) - 1
+    assert len(client.get_metric_history(parent.info.run_id, "update/kl")) == len(versions) - 1
     [model] = client.search_registered_models()
     assert sorted(int(each.tags["policy_version"]) for each in client.search_model_versions()) == list(versions)
     assert client.get_model_version_by_alias(model.name, "champion").tags["policy_version"] == str(versions[-1])
