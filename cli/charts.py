@@ -25,7 +25,7 @@ def save_learning_curves(
     axes, lines = figure.subplots(), []
     for group in curves.values():
         steps = np.unique([at for curve in group for at, _ in curve])
-        returns = np.array([np.interp(steps, *zip(*curve, strict=True)) for curve in group])
+        returns = np.array([np.interp(steps, points[:, 0], points[:, 1]) for points in map(np.array, group)])
         lines += axes.plot(steps, np.median(returns, axis=0), marker="o" if len(steps) < 30 else "", markersize=4)
         axes.fill_between(steps, returns.min(axis=0), returns.max(axis=0), alpha=0.15, color=lines[-1].get_color())
     labels = list(curves)

@@ -10,6 +10,7 @@ from slowloop.collector.rows import EpisodeId, Row, encode, make_row
 from slowloop.contract.errors import DataError, UsageError
 
 REMEMBERED_REQUESTS = 10_000
+_LARGEST_FLOAT32 = 3.4028234e38
 
 
 @dataclass
@@ -75,6 +76,8 @@ class Journal:
 
     def add_reward(self, episode: Episode, step: int, value: Any) -> None:
         reward = finite_number(value, "reward")
+        if abs(reward) > _LARGEST_FLOAT32:  # Ingest would refuse the whole upload.
+            raise DataError(f"The reward {reward:g} is too large for a 32-bit float. Nothing was recorded.")
         where = f"Step {step} of episode {episode.id!r}"
         if not 0 <= step < episode.steps:
             raise UsageError(f"{where} does not exist. Its steps are 0 to {episode.steps - 1}.")

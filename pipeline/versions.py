@@ -126,7 +126,7 @@ def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:
 
 
 def _changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:
-    changes = {}
+    changes: dict[str, tuple[Any, Any]] = {}
     for key in before.keys() & after.keys():  # A key that one side lacks came with another release of slowloop.
         if isinstance(before[key], dict) and isinstance(after[key], dict) and before[key].keys() & after[key].keys():
             changes |= _changes(before[key], after[key], f"{prefix}{key}.")

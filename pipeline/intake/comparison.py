@@ -66,7 +66,7 @@ def compare(catalog: Catalog, new: Steps) -> Comparison:
 def same_values(first: Array, second: Array) -> Array:
     """For each row, with NaN equal to itself."""
     if first.dtype.names:
-        return np.logical_and.reduce([same_values(first[name], second[name]) for name in first.dtype.names])
+        return np.asarray(np.all([same_values(first[name], second[name]) for name in first.dtype.names], axis=0))
     equal = first == second
     if first.dtype.kind == "f":
         equal |= np.isnan(first) & np.isnan(second)

@@ -67,7 +67,7 @@ class State(msgspec.Struct, kw_only=True):
     def copy(self) -> "State":
         """One that later entries leave alone."""
         values = msgspec.structs.asdict(self).items()
-        return State(**{name: value.copy() if isinstance(value, list | dict) else value for name, value in values})
+        return replace(self, **{name: value.copy() for name, value in values if isinstance(value, list | dict)})
 
     def apply(self, entry: Entry, sha256: str) -> None:
         self.number, self.last_sha256 = entry.number, sha256

@@ -49,6 +49,7 @@ def test_two_episodes_are_never_spliced(store, open_rig):
         (lambda rig: rig.act([1, 2, 3], reward=1), "shape"),
         (lambda rig: rig.act([[1, 2], [3, 4]], reward=1), "one observation, not 2"),
         (lambda rig: rig.act([1, 2], reward=np.inf), "finite number"),
+        (lambda rig: rig.act([1, 2], reward=1e200), "too large"),
         (lambda rig: rig.act([1, 2], reward=[1, 2]), "finite number"),
         (lambda rig: rig.act([1, 2], reward=1, time="noon"), "time must be"),
         (lambda rig: rig.act([1, 2], reward=1, mask=[0, 0, 0]), "allows no value"),
