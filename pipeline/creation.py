@@ -1,6 +1,7 @@
 """Making a store: its settings, and policy 0."""
 
 import uuid
+from pathlib import Path
 from typing import Any
 
 from slowloop.contract import keys
@@ -9,7 +10,7 @@ from slowloop.contract.guards import Guards
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.experiment import SETTINGS_FORMAT
 from slowloop.contract.settings.loading import dump_yaml, load_experiment, validate_settings
-from slowloop.contract.store import Store, StoreLike, open_store
+from slowloop.contract.store import FolderStore, Store, StoreLike, open_store
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.records import Create
 from slowloop.pipeline.publishing import publish
@@ -27,11 +28,15 @@ def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str 
     if ledger.state.number or opened.info(keys.CURRENT):
         raise _exists(opened)
     require_create_if_absent(opened)
-    written = opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings))
-    if not written and load_experiment(opened) != experiment:  # The same ones are what an interrupted `init` left.
-        raise UsageError(
-            f"{opened.url} already has an {keys.SETTINGS} with other settings. Move it, or pass it as --config."
-        )
+    if not opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings)):
+        found = load_experiment(opened)  # The user's own --config, or what an interrupted `init` left.
+        if found.model_copy(update={"name": experiment.name}) != experiment:
+            raise UsageError(
+                f"{opened.url} already has an {keys.SETTINGS} with other settings. Move it, or pass it as --config."
+            )
+        experiment = found
+    if isinstance(opened, FolderStore):  # So that a plain `cp` finds it.
+        Path(opened.url, keys.INBOX).mkdir(exist_ok=True)
     workspace = Workspace(opened, experiment, ledger)
     version = store_version(opened, experiment, State(), architecture, tensors, origin="initial")
     first = Create(experiment_id=uuid.uuid4().hex, settings=workspace.settings, version=version)

@@ -8,7 +8,6 @@ store=$folder/store
 current=$store/policies/current/c
 
 slowloop init "$store" --config "$here/experiment.yaml" >/dev/null
-mkdir -p "$store/inbox"
 ${CC:-cc} -std=c99 -O2 -Wall -I "$current" "$here/plant.c" "$current/slowloop.c" "$current/slowloop_csv.c" -lm \
     -o "$folder/plant"
 

@@ -59,6 +59,14 @@ def test_init_prints_the_range_of_the_first_actions_and_they_keep_to_it(run, sto
     assert np.mean((actions > 24) & (actions < 36)) == pytest.approx(0.997, abs=0.003)
 
 
+def test_init_takes_settings_that_already_lie_in_the_store_and_makes_the_inbox(run, tmp_path):
+    written = FURNACE.replace("name: furnace", "# Mine.")
+    (tmp_path / "experiment.yaml").write_text(written)
+    run("init", tmp_path, "--config", tmp_path / "experiment.yaml")
+    assert (tmp_path / "experiment.yaml").read_text() == written
+    assert (tmp_path / "inbox").is_dir()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

@@ -37,12 +37,14 @@ def test_the_page_on_connecting_shows_the_examples_own_files():
 def test_the_water_tank_learns_to_hold_its_level(store, tmp_path):
     create_experiment(store, yaml.safe_load((EXAMPLES / "water_tank" / "experiment.yaml").read_text()))
     errors = []
-    for version in range(8):
+    for version in range(25):  # The example is unseeded, and usually needs about six.
         printed = run(sys.executable, EXAMPLES / "water_tank" / "rig.py", store.url, tmp_path / "rig").stdout
         errors.append(float(re.fullmatch(rf"policy {version}: mean error (.*) cm\n", printed)[1]))
+        if len(errors) > 2 and max(errors[-2:]) < 0.5 * errors[0]:
+            break
         ingest(store)
         train(store)
-    assert min(errors[-3:]) < 0.5 * errors[0], errors
+    assert max(errors[-2:]) < 0.5 * errors[0], errors
 
 
 @pytest.mark.slow
