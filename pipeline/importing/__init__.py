@@ -1,6 +1,5 @@
 """Publishing a policy that was trained elsewhere.
 
-pickles      what a pickle describes, with nothing in it run
 archives     the tensors of a .pth file
 spaces       a pickled Gymnasium space, and whether it is the experiment's
 statistics   observation statistics, from VecNormalize or plain files

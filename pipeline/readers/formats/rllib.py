@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slowloop.pipeline.readers import cells, limits
-from slowloop.pipeline.readers.formats.pickles import NotPlainError, plain_value
+from slowloop.pipeline.readers.formats.pickled_arrays import NotPlainError, plain_value
 from slowloop.pipeline.readers.objects import from_array, from_values
 from slowloop.pipeline.readers.raw import RawTable, refusal
 

@@ -14,7 +14,7 @@ import pytest
 
 from slowloop.pipeline.readers import parse_file
 from slowloop.pipeline.readers.formats import native
-from slowloop.pipeline.readers.formats.pickles import NotPlainError, plain_value
+from slowloop.pipeline.readers.formats.pickled_arrays import NotPlainError, plain_value
 from tests.support.files import (
     ARRAY_WRITERS,
     as_hdf5,

@@ -43,10 +43,10 @@ class Call:
 PERSISTENT = Name("", "persistent_id")
 
 
-def describe(data: bytes) -> Any:
+def describe(data: bytes, max_bytes: int = MAX_BYTES) -> Any:
     """Numbers, text and containers as themselves, and all else as a `Name` or a `Call`. Raises ValueError."""
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"a pickle is past the limit of {MAX_BYTES // 2**20} MiB")
+    if len(data) > max_bytes:
+        raise ValueError(f"a pickle is past the limit of {max_bytes // 2**20} MiB")
     machine = _Machine()
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
