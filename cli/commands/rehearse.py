@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _step_seconds(text: str | None) -> float | None:
-    from slowloop.contract.settings.base import parse_duration
+    from slowloop.contract.durations import parse_duration
 
     try:
         return None if text is None else float(parse_duration(text))
