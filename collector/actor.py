@@ -11,9 +11,9 @@ from slowloop.collector.rows import Row
 from slowloop.collector.shortcut import Shortcut
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.errors import DataError
-from slowloop.contract.guards import Guards, flat_bounds
+from slowloop.contract.guards import Guards, flat_bounds, flat_values
 from slowloop.contract.policy import Policy
-from slowloop.contract.spaces import Array, Box, Dict, Space, leaf_values, leaves, to_batch, to_plain, to_user
+from slowloop.contract.spaces import Array, Box, Dict, Space, to_batch, to_plain, to_user
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Actor:
         plain = to_plain(to_user(self.observation, batch, single=True))
         if not guarded:
             return Sight(batch, plain)
-        flat = np.concatenate([leaf_values(batch, path).ravel() for path, _ in leaves(self.observation)])
+        flat = flat_values(self.observation, batch)
         if self.guards.accepts(flat):
             return Sight(batch, plain)
         low, high = self._possible

@@ -9,7 +9,7 @@ import numpy as np
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.space_specs import suggestion
-from slowloop.contract.spaces import Array, Box, Dict, Space, leaves, to_batch
+from slowloop.contract.spaces import Array, Box, Dict, Space, leaf_values, leaves, to_batch
 
 SETTINGS = ("max_action_change", "initial_action", "fallback_action", "observation_low", "observation_high")
 
@@ -58,6 +58,11 @@ class Guards:
         wanted, choices = self.layout.split(action)
         last = self.layout.split(previous)[0].clip(self.layout.low, self.layout.high)
         return self.layout.join(wanted.clip(last - self.max_change, last + self.max_change), choices)
+
+
+def flat_values(space: Space, batch: Array) -> Array:
+    """The elements of a batch of one, leaf by leaf."""
+    return np.concatenate([leaf_values(batch, path).ravel() for path, _ in leaves(space)])
 
 
 def flat_bounds(space: Space) -> tuple[Array, Array]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from slowloop.contract.errors import UsageError
-from slowloop.contract.guards import Guards
+from slowloop.contract.guards import Guards, flat_values
 from slowloop.contract.gym_envs import mask_of, require_same_spaces
 from slowloop.contract.policy import Policy
-from slowloop.contract.spaces import Array, leaf_values, leaves, to_batch, to_user
+from slowloop.contract.spaces import Array, to_batch, to_user
 
 MAX_EPISODE_STEPS = 1_000_000
 
@@ -26,8 +26,7 @@ class GuardedActions:
     def __call__(self, obs: Any, action: Any) -> Any:
         if self._guards is None:
             return action
-        seen = to_batch(self._observation, obs, "observation")[0]
-        flat = np.concatenate([leaf_values(seen, path).ravel() for path, _ in leaves(self._observation)])
+        flat = flat_values(self._observation, to_batch(self._observation, obs, "observation")[0])
         if self._guards.fallback is not None and not self._guards.accepts(flat):
             self.previous = self._guards.fallback
         else:

@@ -68,7 +68,8 @@ def export_files_of(workspace: Workspace, bundle: BundleRef) -> dict[str, bytes]
     from slowloop.pipeline.exports import export_files
 
     loaded = Bundle.read(workspace.store, bundle)
-    loaded = replace(loaded, guards=_guards(workspace) or loaded.guards)  # As a collector would have them.
+    guards = workspace.experiment.guards.as_plain() or loaded.guards  # As a collector would have them.
+    loaded = replace(loaded, guards=guards)
     return {
         f"{format_name}/{name}": data
         for format_name in workspace.experiment.exports
@@ -116,12 +117,8 @@ def write_exports(workspace: Workspace, bundle: BundleRef) -> None:
 
 
 def _export_record(workspace: Workspace, bundle: BundleRef) -> dict[str, Any]:
-    exports = list(workspace.experiment.exports)
-    return {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": exports, "guards": _guards(workspace)}
-
-
-def _guards(workspace: Workspace) -> dict[str, Any]:
-    return workspace.experiment.guards.model_dump(mode="json", exclude_none=True)
+    exports, guards = list(workspace.experiment.exports), workspace.experiment.guards.as_plain()
+    return {"format": EXPORTED_FORMAT, "version": bundle.version, "exports": exports, "guards": guards}
 
 
 def _write_pointers(store: Store, state: State, found: Pointer | None) -> None:

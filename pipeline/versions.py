@@ -50,7 +50,7 @@ def store_version(
     """Under a name of its own, since another run may be storing a version with the same number."""
     number = len(basis.versions)
     folder = f"{keys.POLICIES}/{number:06d}-{uuid.uuid4().hex[:12]}"
-    guards = experiment.guards.model_dump(mode="json", exclude_none=True)
+    guards = experiment.guards.as_plain()
     bundle = Bundle(number, architecture, tensors, experiment.name, guards).write(store, folder)
     learner_sha256 = ""
     if learner_state is not None:

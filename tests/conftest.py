@@ -4,13 +4,11 @@ import uuid
 import pytest
 
 from slowloop.contract import open_store
+from slowloop.infra.environment import NO_TELEMETRY
 from tests.support import servers
 
 os.environ.update(
-    DO_NOT_TRACK="1",
-    PREFECT_SERVER_ANALYTICS_ENABLED="false",
-    MLFLOW_DISABLE_TELEMETRY="true",
-    MLFLOW_MODEL_CATALOG_URI="",
+    NO_TELEMETRY,
     MINIO_UPDATE="off",
     ORT_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",

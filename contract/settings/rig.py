@@ -16,3 +16,7 @@ class GuardSettings(Section):
     fallback_action: Any = None
     observation_low: Any = None
     observation_high: Any = None
+
+    def as_plain(self) -> dict[str, Any]:
+        """Those that are set, as a bundle holds them."""
+        return self.model_dump(mode="json", exclude_none=True)
