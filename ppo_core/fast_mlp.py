@@ -5,6 +5,7 @@ from autograd, and tests/ppo_core/test_fast_mlp.py holds it to that.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.distribution import LOG_SQRT_TWO_PI, MASKED_LOGIT, Actions
-from slowloop.ppo_core.inputs import Inputs
+from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.losses import MAX_LOG_RATIO
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.rollout import Rollout
@@ -24,61 +25,90 @@ Slopes = Callable[[Array, Array], tuple[Array, Array | None]]
 
 _CACHED_ROWS = 512  # More at once, and the activations fall out of the processor's cache.
 _MINUS_ONE = torch.tensor(-1.0)
+_tanh_backward = torch.ops.aten.tanh_backward.grad_input
+
+
+class _Buffer:
+    """One piece of memory under two names: numpy's products are the quicker, and so are torch's other operations."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        self.tensor = torch.empty(rows, width, dtype=torch.float32)
+        self.array = self.tensor.numpy()
+
+
+class _Layers(NamedTuple):
+    """Views of a network's weights or of its gradient, from the first layer to the head."""
+
+    weights: list[Array]
+    biases: list[Array]
+    log_std: Array | None
 
 
 class FastRunner(Runner):
     def __init__(self, network: Network, inputs: Inputs, rollout: Rollout) -> None:
         super().__init__(network, inputs, rollout)
         assert inputs.kept is not None
-        self._features = inputs.kept
+        self._features = inputs.kept.numpy()
         self._tanh = network.architecture.activation == "tanh"
-        weights, self._gradients = network.views(network.flat), network.views(network.gradient)
-        names = [f"body.{layer}" for layer in range(len(network.architecture.hidden))]
-        self._body = [(weights[f"{name}.weight"].T, weights[f"{name}.bias"]) for name in names]
-        self._head = weights["head.weight"], weights["head.bias"][:, None]
-        self._downward = [
-            (weights[f"{name}.weight"], self._gradients[f"{name}.weight"], self._gradients[f"{name}.bias"])
-            for name in ["head", *reversed(names)]
-        ]
-        self._ones = torch.ones(_CACHED_ROWS)
+        self._spare_gradient = torch.zeros_like(network.gradient)
+        self._weights, self._gradients, self._spare_gradients = map(
+            self._layers, (network.flat, network.gradient, self._spare_gradient)
+        )
+        self._buffers: dict[int, list[tuple[_Buffer, _Buffer]]] = {}  # By rows: each layer's outputs and their slopes.
+        self._ones = np.ones(_CACHED_ROWS, np.float32)
 
+    @np.errstate(all="ignore")  # As in torch. Weights that are not finite are for the gate to report.
     def all_outputs(self) -> Tensor:
-        return torch.cat([self._forward(part)[1] for part in self._features.split(_CACHED_ROWS)], dim=1).T
+        parts = [self._forward(part)[0] for part in in_batches(self._features, _CACHED_ROWS)]
+        return torch.from_numpy(np.concatenate(parts, axis=1)).T
 
+    @np.errstate(all="ignore")
     def backward_by_hand(self, minibatch: Minibatch, slopes: Slopes) -> None:
         """As `backward`."""
-        self.network.gradient.zero_()
-        share = 1 / minibatch.row_count
-        for start in range(0, len(minibatch.members), _CACHED_ROWS):
-            rows = minibatch.members[start : start + _CACHED_ROWS]
-            layer_inputs, outputs = self._forward(torch.from_numpy(self._features.numpy().take(rows, axis=0)))
-            by_outputs, by_log_std = slopes(outputs.numpy(), rows)
-            if by_log_std is not None:
-                self._gradients["log_std"].add_(torch.from_numpy(by_log_std), alpha=share)
-            slope, ones = torch.from_numpy(by_outputs.T), self._ones[: len(rows)]
-            for weight, weight_gradient, bias_gradient in self._downward:
-                below, transposed = layer_inputs.pop(), slope.t()
-                weight_gradient.addmm_(transposed, below, alpha=share)
-                bias_gradient.addmv_(transposed, ones, alpha=share)
-                if layer_inputs:
-                    slope = slope.mm(weight)
-                    if self._tanh:
-                        slope.addcmul_(slope, below.mul_(below), value=-1)
-                    else:
-                        slope.mul_(below.sign_())
+        members, share = minibatch.members, 1 / minibatch.row_count
+        self._set_gradient(self._gradients, members[:_CACHED_ROWS], slopes, share)
+        for rows in in_batches(members[_CACHED_ROWS:], _CACHED_ROWS):
+            self._set_gradient(self._spare_gradients, rows, slopes, share)
+            self.network.gradient.add_(self._spare_gradient)
         self.ranks.add_up(self.network.gradient)
 
-    def _forward(self, features: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Each layer's input, and the [outputs, rows] outputs."""
-        layer_inputs = [features]
-        for weight, bias in self._body:
+    def _set_gradient(self, gradients: _Layers, rows: Array, slopes: Slopes, share: float) -> None:
+        features = self._features.take(rows, axis=0)
+        outputs, buffers = self._forward(features)
+        by_outputs, by_log_std = slopes(outputs, rows)
+        if by_log_std is not None:
+            np.multiply(by_log_std, share, out=gradients.log_std)
+        slope, ones = by_outputs.T * share, self._ones[: len(rows)]
+        for layer in range(len(buffers), -1, -1):
+            np.dot(slope.T, buffers[layer - 1][0].array if layer else features, out=gradients.weights[layer])
+            np.dot(ones, slope, out=gradients.biases[layer])
+            if layer:
+                hidden, below = buffers[layer - 1]
+                slope = np.dot(slope, self._weights.weights[layer], out=below.array)
+                if self._tanh:
+                    _tanh_backward(below.tensor, hidden.tensor, grad_input=below.tensor)
+                else:
+                    below.tensor.mul_(hidden.tensor.sign_())
+
+    def _forward(self, features: Array) -> tuple[Array, list[tuple[_Buffer, _Buffer]]]:
+        """The [outputs, rows] outputs, and the buffers that now hold the hidden layers."""
+        count, (weights, biases, _) = len(features), self._weights
+        if count not in self._buffers:
+            self._buffers[count] = [(_Buffer(count, len(bias)), _Buffer(count, len(bias))) for bias in biases[:-1]]
+        for weight, bias, (hidden, _) in zip(weights, biases, self._buffers[count], strict=False):
+            features = np.dot(features, weight.T, out=hidden.array)
             if self._tanh:  # tanh(x) is 2 sigmoid(2x) - 1, and torch's sigmoid is the quicker by far.
-                hidden = torch.addmm(bias, layer_inputs[-1], weight, beta=2, alpha=2).sigmoid_()
-                torch.add(_MINUS_ONE, hidden, alpha=2, out=hidden)
+                torch.add(torch.from_numpy(bias + bias), hidden.tensor, alpha=2, out=hidden.tensor).sigmoid_()
+                torch.add(_MINUS_ONE, hidden.tensor, alpha=2, out=hidden.tensor)
             else:
-                hidden = torch.addmm(bias, layer_inputs[-1], weight).relu_()
-            layer_inputs.append(hidden)
-        return layer_inputs, torch.addmm(self._head[1], self._head[0], layer_inputs[-1].t())
+                hidden.tensor.add_(torch.from_numpy(bias)).relu_()
+        return np.dot(weights[-1], features.T) + biases[-1][:, None], self._buffers[count]
+
+    def _layers(self, flat: Tensor) -> _Layers:
+        views = {name: view.numpy() for name, view in self.network.views(flat).items()}
+        names = [*(f"body.{layer}" for layer in range(len(self.network.architecture.hidden))), "head"]
+        weights, biases = ([views[f"{name}.{part}"] for name in names] for part in ("weight", "bias"))
+        return _Layers(weights, biases, views.get("log_std"))
 
 
 def value_slopes(target: Array) -> Slopes:

@@ -14,6 +14,7 @@ from slowloop.contract.spaces import Array
 Environment = gymnasium.Env[Any, Any]
 SEEDS = range(100, 110)  # The defaults were chosen on seeds 0 to 4.
 HOLD = 3  # Versions in a row that must reach the threshold.
+FIRST_EPISODES = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Task:
     threshold: float
     budget: int  # Steps after which a run that has not solved the task is given up.
     episodes: int = 10  # For each score.
+    hopeless_below: float | None = None  # If the first episodes average less, the others are not played.
 
 
 TASKS = {
@@ -29,7 +31,7 @@ TASKS = {
     "Pendulum-v1": Task(partial(gymnasium.make, "Pendulum-v1"), -200, 61_440, episodes=20),
     "Acrobot-v1": Task(partial(gymnasium.make, "Acrobot-v1"), -100, 61_440),
     "InvertedPendulum-v5": Task(partial(gymnasium.make, "InvertedPendulum-v5"), 950, 61_440, episodes=5),
-    "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 153_600),
+    "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 102_400, hopeless_below=0),
     "Heater": Task(Heater, -160, 61_440, episodes=30),
 }
 CONTINUOUS_TASKS = ("Pendulum-v1", "InvertedPendulum-v5", "Heater")
@@ -45,19 +47,28 @@ class Scorer:
     """Deterministic play from fixed starts, which depend on the seed and not on the contender. It is not counted."""
 
     def __init__(self, task: Task, seed: int) -> None:
-        self._environments = [task.make() for _ in range(task.episodes)]
-        self._first_seed = 1_000_000 + 1000 * seed
+        self._starts = [(task.make(), 1_000_000 + 1000 * seed + index) for index in range(task.episodes)]
+        self._hopeless_below = task.hopeless_below
 
     def mean_return(self, act: Callable[[Array], Array]) -> float:
-        playing = {env: env.reset(seed=self._first_seed + index)[0] for index, env in enumerate(self._environments)}
-        total = 0.0
-        while playing:
-            for env, action in zip(list(playing), act(np.array(list(playing.values()))), strict=True):
-                playing[env], reward, terminated, truncated, _ = env.step(action)
-                total += float(reward)
-                if terminated or truncated:
-                    del playing[env]
-        return round(total / len(self._environments), 1)
+        if self._hopeless_below is None:
+            return round(_total_return(self._starts, act) / len(self._starts), 1)
+        first = _total_return(self._starts[:FIRST_EPISODES], act)
+        if first / FIRST_EPISODES < self._hopeless_below:
+            return round(first / FIRST_EPISODES, 1)
+        return round((first + _total_return(self._starts[FIRST_EPISODES:], act)) / len(self._starts), 1)
+
+
+def _total_return(starts: list[tuple[Environment, int]], act: Callable[[Array], Array]) -> float:
+    playing = {env: env.reset(seed=seed)[0] for env, seed in starts}
+    total = 0.0
+    while playing:
+        for env, action in zip(list(playing), act(np.array(list(playing.values()))), strict=True):
+            playing[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return total
 
 
 def solved_at(returns: Sequence[float], threshold: float) -> int | None:
