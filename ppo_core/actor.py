@@ -13,7 +13,7 @@ from slowloop.ppo_core.distribution import Actions, Distribution
 from slowloop.ppo_core.fast_mlp import FastRunner, PolicySlopes, fastest_runner
 from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
-from slowloop.ppo_core.losses import importance_weights, policy_loss, standardised
+from slowloop.ppo_core.losses import importance_weights, loss_weights, policy_loss, standardised
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Minibatch, Progress
 
@@ -35,8 +35,9 @@ class ActorFit:
         self._learner, self._settings, self._generator = learner, settings, generator
         self._trains = rollout.trains
         self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
-        self._learning_rate = settings.actor_learning_rate(learner.trained_steps)
-        self._clip = value_at(settings.clip, learner.trained_steps)
+        fresh_steps = max(int(rollout.fresh.sum()), 1)
+        self._learning_rate = settings.actor_learning_rate(learner.trained_steps, fresh_steps)
+        self._clip = settings.actor_clip(learner.trained_steps, fresh_steps)
         self._entropy_bonus = value_at(settings.entropy_bonus, learner.trained_steps)
         self._actions = Actions.encode(
             learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device
@@ -45,7 +46,7 @@ class ActorFit:
         self._parent = self._distribution()
         self._parent_log_prob = self._parent.log_prob(self._actions)
         self.weight = importance_weights(self._parent_log_prob.cpu().numpy(), behaviour_log_prob)
-        self._weight = self._tensor(self.weight)
+        self._weight = self._tensor(loss_weights(self.weight))
         self._advantage = torch.zeros_like(self._weight)
 
     def train(self, advantage: Array, passes: float, progress: Progress | None = None) -> None:
@@ -104,6 +105,7 @@ class ActorFit:
             "entropy": self._mean(current.entropy()),
             "policy_loss": self._mean(losses),
             "learning_rate": self._learning_rate,
+            "clip": self._clip,
         }
 
     def _distribution(self) -> Distribution:

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from slowloop.contract.spaces import Array
 
-GREATEST_WEIGHT = 4.0
+# An older step's weight in the loss. Exact weights would leave a few steps to decide the whole update.
+LEAST_WEIGHT = 0.5
+GREATEST_WEIGHT = 2.0
 MAX_LOG_RATIO = 20.0  # Keeps a wildly unlikely action from overflowing.
 
 
@@ -29,6 +31,11 @@ def importance_weights(parent_log_prob: Array, behaviour_log_prob: Array) -> Arr
     """How much likelier the parent is to take each action than the policy that took it. Capped, to bound variance."""
     log_ratio = np.minimum(parent_log_prob - behaviour_log_prob, np.log(GREATEST_WEIGHT))
     return np.asarray(np.exp(log_ratio) * (log_ratio > -MAX_LOG_RATIO))  # Denormal numbers are slow.
+
+
+def loss_weights(importance: Array) -> Array:
+    """An action that the parent would never take keeps its weight of 0: its gradient would drown the others."""
+    return np.where(importance > 0, np.maximum(importance, LEAST_WEIGHT), 0.0)
 
 
 def standardised(advantage: Array, trains: Array) -> Array:

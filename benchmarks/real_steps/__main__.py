@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, VARIANTS, run_slowloop
+from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, LONG_VARIANTS, VARIANTS, run_slowloop
 from benchmarks.real_steps.results import PEERS, RESULTS, Run, add_run, read_runs
 from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, LONG_TASKS, SEEDS, TASKS, VARIED_TASKS
 
@@ -13,12 +13,13 @@ from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, LONG_TASKS, SEEDS, TAS
 def grid(seeds: list[int]) -> Iterator[tuple[str, str, int]]:
     """Every (contender, task, seed), the broadest first."""
     for seed in seeds:
-        for contender in ("slowloop", *PEERS, "slowloop-5x"):
+        for contender in ("slowloop-5x", "slowloop", *PEERS):
             yield from ((contender, task, seed) for task in (CONTINUOUS_TASKS if contender == "sac" else TASKS))
     for seed in seeds[:3]:
         yield from ((contender, task, seed) for contender in CONDITIONS | ABLATIONS for task in VARIED_TASKS)
     for seed in seeds[:3]:
         yield from (("slowloop", task, seed) for task in LONG_TASKS)
+    yield from ((contender, "Hopper-v5", seeds[0]) for contender in LONG_VARIANTS)
 
 
 def measure(contender: str, task: str, seed: int) -> Run:
@@ -45,6 +46,8 @@ def main() -> None:
         done = {(run.contender, run.task, run.seed) for run in read_runs(options.results)}
         if cell[0] in options.contenders and cell[1] in options.tasks and cell not in done:
             add_run(options.results, run := measure(*cell))
+            if run.contender == "slowloop-5x" and ("slowloop", *cell[1:]) not in done:
+                add_run(options.results, run.up_to_solving("slowloop"))
             print(*cell, f"solved at {run.steps_to_solve}, last {run.returns[-1]}, {run.cpu_seconds} s", flush=True)
     if options.results == RESULTS:
         from benchmarks.real_steps.report import write_report

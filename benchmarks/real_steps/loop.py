@@ -44,10 +44,15 @@ ABLATIONS = {
     "clip=0.2": Variant({"clip": 0.2}),
     "entropy_bonus=0": Variant({"entropy_bonus": 0}),
     "max_kl=null": Variant({"max_kl": None}),
-    "slow_after=null": Variant({"slow_after": None}),
+    "round-64,full_round=null": Variant({"full_round": None}, round_steps=64),
     "preset=classic": Variant({"preset": "classic"}),
 }
-VARIANTS = {"slowloop": Variant(), "slowloop-5x": Variant(train_on_to=5)} | CONDITIONS | ABLATIONS
+# What makes Hopper swing: a step that does not shrink, and a horizon too short to fear a fall.
+LONG_VARIANTS = {
+    "constant-clip": Variant({"clip": {"start": 0.4, "end": 0.4, "steps": 1}}),
+    "gamma=0.997": Variant({"gamma": 0.997}),
+}
+VARIANTS = {"slowloop": Variant(), "slowloop-5x": Variant(train_on_to=5)} | CONDITIONS | ABLATIONS | LONG_VARIANTS
 
 
 def run_slowloop(contender: str, task_name: str, seed: int) -> tuple[int, list[float]]:

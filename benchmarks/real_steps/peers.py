@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from gymnasium.wrappers import RescaleAction
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from benchmarks.real_steps.tasks import TASKS, Scorer, solved_at
@@ -69,6 +71,15 @@ class _Watcher(BaseCallback):
         return self._go_on
 
 
+@torch.no_grad()
+def _best_actions(policy: ActorCriticPolicy, observations: Array) -> Array:
+    """What `predict(deterministic=True)` gives, in half the time."""
+    features = torch.as_tensor(observations, dtype=torch.float32)
+    head = policy.action_net(policy.mlp_extractor.forward_actor(features)).numpy()
+    space = policy.action_space
+    return head.clip(space.low, space.high) if isinstance(space, Box) else head.argmax(axis=1)
+
+
 def run_peer(contender: str, task_name: str, seed: int) -> tuple[int, list[float]]:
     """The steps between scores, and the scores."""
     torch.set_num_threads(1)
@@ -91,7 +102,9 @@ def run_peer(contender: str, task_name: str, seed: int) -> tuple[int, list[float
 
     def act(observations: Array) -> Array:
         seen = environments.normalize_obs(observations) if isinstance(environments, VecNormalize) else observations
-        return model.predict(seen, deterministic=True)[0]
+        return (
+            _best_actions(model.policy, seen) if isinstance(model, PPO) else model.predict(seen, deterministic=True)[0]
+        )
 
     scorer = Scorer(task, seed)
     watcher = _Watcher(

@@ -2,10 +2,10 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from benchmarks.real_steps.tasks import LONG_TASKS, TASKS, solved_at
+from benchmarks.real_steps.tasks import HOLD, LONG_TASKS, TASKS, solved_at
 
 PEERS = {"sb3-defaults": "SB3 PPO", "sb3-zoo": "SB3 PPO, Zoo", "sb3-512": "SB3 PPO, 512", "sac": "SB3 SAC"}
 RESULTS = Path(__file__).with_name("results.jsonl")
@@ -29,6 +29,13 @@ class Run:
         """Infinite if the budget ran out first."""
         at = solved_at(self.returns, (TASKS | LONG_TASKS)[self.task].threshold)
         return math.inf if at is None else self.steps[at]
+
+    def up_to_solving(self, contender: str) -> "Run":
+        """What a run with the same settings would have been, had it stopped once the task was solved."""
+        last = self.steps_to_solve + (HOLD - 1) * self.steps_between_scores
+        returns = [score for steps, score in zip(self.steps, self.returns, strict=True) if steps <= last]
+        seconds = round(self.cpu_seconds * len(returns) / len(self.returns), 1)
+        return replace(self, contender=contender, cpu_seconds=seconds, returns=returns)
 
 
 def read_runs(path: Path) -> list[Run]:

@@ -12,7 +12,7 @@ from benchmarks.real_steps.heater import Heater
 from slowloop.contract.spaces import Array
 
 Environment = gymnasium.Env[Any, Any]
-SEEDS = range(100, 110)  # The defaults were chosen on seeds 0 to 4.
+SEEDS = range(100, 110)  # The defaults were chosen on seeds 0 to 7.
 HOLD = 3  # Versions in a row that must reach the threshold.
 FIRST_EPISODES = 3
 
@@ -27,12 +27,12 @@ class Task:
 
 
 TASKS = {
-    "CartPole-v1": Task(partial(gymnasium.make, "CartPole-v1"), 475, 61_440),
-    "Pendulum-v1": Task(partial(gymnasium.make, "Pendulum-v1"), -200, 61_440, episodes=20),
-    "Acrobot-v1": Task(partial(gymnasium.make, "Acrobot-v1"), -100, 61_440),
-    "InvertedPendulum-v5": Task(partial(gymnasium.make, "InvertedPendulum-v5"), 950, 61_440, episodes=5),
-    "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 102_400, hopeless_below=0),
-    "Heater": Task(Heater, -160, 61_440, episodes=30),
+    "CartPole-v1": Task(partial(gymnasium.make, "CartPole-v1"), 475, 40_960),
+    "Pendulum-v1": Task(partial(gymnasium.make, "Pendulum-v1"), -200, 40_960, episodes=20),
+    "Acrobot-v1": Task(partial(gymnasium.make, "Acrobot-v1"), -100, 40_960),
+    "InvertedPendulum-v5": Task(partial(gymnasium.make, "InvertedPendulum-v5"), 950, 40_960, episodes=5),
+    "LunarLander-v3": Task(partial(gymnasium.make, "LunarLander-v3"), 200, 81_920, hopeless_below=0),
+    "Heater": Task(Heater, -160, 40_960, episodes=30),
 }
 CONTINUOUS_TASKS = ("Pendulum-v1", "InvertedPendulum-v5", "Heater")
 VARIED_TASKS = ("CartPole-v1", "Pendulum-v1", "Heater")  # For other conditions, and for ablations.

@@ -65,6 +65,7 @@ CLASSIC: dict[str, Any] = {
     "entropy_bonus": 0.0,
     "learning_rate": 3e-4,
     "slow_after": None,
+    "full_round": None,
     "spread_rate": 1.0,
     "critic_learning_rate": 3e-4,
     "critic_weight_decay": 0.0,
@@ -87,7 +88,8 @@ class PPOSettings(Section):
     clip: Scheduled = 0.4
     entropy_bonus: Scheduled = 0.01
     learning_rate: Scheduled = 5e-4  # The actor's.
-    slow_after: PositiveInt | None = 8192  # Real steps, after which a constant learning_rate falls as 1 / sqrt(steps).
+    slow_after: PositiveInt | None = 8192  # After these real steps, clip and learning_rate fall as 1 / sqrt(steps).
+    full_round: PositiveInt | None = 512  # With fewer fresh steps, they fall as sqrt(fresh steps).
     spread_rate: Fraction = 0.1  # The share of its own steps that log_std keeps.
     critic_learning_rate: Scheduled = 2e-3
     critic_weight_decay: Fraction = 0.05
@@ -108,7 +110,18 @@ class PPOSettings(Section):
             vars(self).update({key: value for key, value in CLASSIC.items() if key not in self.model_fields_set})
         return self
 
-    def actor_learning_rate(self, trained_steps: int) -> float:
-        if isinstance(self.learning_rate, Schedule) or self.slow_after is None:
-            return value_at(self.learning_rate, trained_steps)
-        return self.learning_rate * math.sqrt(self.slow_after / max(trained_steps, self.slow_after))
+    def actor_learning_rate(self, trained_steps: int, fresh_steps: int | None = None) -> float:
+        return self._paced(self.learning_rate, trained_steps, fresh_steps)
+
+    def actor_clip(self, trained_steps: int, fresh_steps: int | None = None) -> float:
+        """Steps are reused until the actor reaches the clip at almost any learning rate, so this must fall too."""
+        return self._paced(self.clip, trained_steps, fresh_steps)
+
+    def _paced(self, setting: float | Schedule, trained_steps: int, fresh_steps: int | None) -> float:
+        """The less news a round brings, the shorter the step. Noise adds up in squares, hence the root."""
+        if isinstance(setting, Schedule):
+            return value_at(setting, trained_steps)
+        news = 1.0 if self.full_round is None or fresh_steps is None else fresh_steps / self.full_round
+        if self.slow_after is not None:
+            news *= self.slow_after / max(trained_steps, self.slow_after)
+        return setting * math.sqrt(min(news, 1.0))

@@ -8,7 +8,7 @@ from stable_baselines3 import PPO
 
 from slowloop.ppo_core.actor import ActorFit
 from slowloop.ppo_core.advantages import estimate_advantages
-from slowloop.ppo_core.losses import importance_weights, standardised, value_loss
+from slowloop.ppo_core.losses import importance_weights, loss_weights, standardised, value_loss
 from slowloop.ppo_core.optimiser import Adam
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Minibatch, Runner
@@ -106,9 +106,9 @@ def test_adam_with_a_gradient_cap_is_torchs():
 
 
 def test_importance_weights_are_the_ratio_within_bounds():
-    assert importance_weights(np.log([0.3, 0.3, 0.9, 1e-300]), np.log([0.3, 0.2, 1e-300, 1])) == pytest.approx(
-        [1, 1.5, 4, 0]
-    )
+    weights = importance_weights(np.log([0.3, 0.3, 0.9, 0.1, 1e-300]), np.log([0.3, 0.2, 1e-300, 0.8, 1]))
+    assert weights == pytest.approx([1, 1.5, 2, 0.125, 0])
+    assert loss_weights(weights) == pytest.approx([1, 1.5, 2, 0.5, 0])
 
 
 @pytest.mark.parametrize("advantage", [[3.0], [0.0, 0.0], [0.1, 0.1, 0.1]])

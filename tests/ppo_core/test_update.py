@@ -210,6 +210,26 @@ def test_a_constant_rate_falls_with_the_root_of_the_steps():
 
 
 @pytest.mark.parametrize(
+    ("ppo", "trained_steps", "pace"),
+    [
+        ({"full_round": 160}, 0, 0.5),
+        ({"full_round": 10}, 0, 1),
+        ({"full_round": 40, "slow_after": 100}, 1600, 0.25),
+        ({"full_round": 10, "slow_after": 100}, 1600, 0.5),  # A large round is still news late in a run.
+        ({"full_round": None, "slow_after": None}, 10**6, 1),
+        ({"preset": "classic"}, 10**6, 1),
+    ],
+)
+def test_a_round_of_40_steps_moves_as_far_as_its_news_warrants(ppo, trained_steps, pace):
+    experiment = experiment_of(ppo={"clip": 0.3, "learning_rate": 1e-3} | ppo)
+    policy = initial_policy(experiment)
+    learner = learner_of(policy)
+    learner.trained_steps = trained_steps
+    metrics = update(learner, play({0: policy}, [40])[0], {0: policy}, experiment.ppo, seed=0)
+    assert (metrics["clip"], metrics["learning_rate"]) == pytest.approx((0.3 * pace, 1e-3 * pace))
+
+
+@pytest.mark.parametrize(
     ("fresh", "actor_steps", "critic_steps"), [(0, 2, 3), (10, 8, 12), (20, 16, 24), (160, 32, 192)]
 )
 def test_the_work_follows_the_fresh_steps(fresh, actor_steps, critic_steps):
