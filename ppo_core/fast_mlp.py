@@ -55,6 +55,8 @@ class FastRunner(Runner):
             self._layers, (network.flat, network.gradient, self._spare_gradient)
         )
         self._buffers: dict[int, list[tuple[_Buffer, _Buffer]]] = {}  # By rows: each layer's outputs and their slopes.
+        # Two pools of threads would wait on each other, so several threads are all torch's.
+        self._multiply: Callable[..., Array] = np.dot if torch.get_num_threads() == 1 else _torch_product
         self._ones = np.ones(_CACHED_ROWS, np.float32)
 
     @np.errstate(all="ignore")  # As in torch. Weights that are not finite are for the gate to report.
@@ -80,11 +82,11 @@ class FastRunner(Runner):
             np.multiply(by_log_std, share, out=gradients.log_std)
         slope, ones = by_outputs.T * share, self._ones[: len(rows)]
         for layer in range(len(buffers), -1, -1):
-            np.dot(slope.T, buffers[layer - 1][0].array if layer else features, out=gradients.weights[layer])
-            np.dot(ones, slope, out=gradients.biases[layer])
+            self._multiply(slope.T, buffers[layer - 1][0].array if layer else features, out=gradients.weights[layer])
+            self._multiply(slope.T, ones, out=gradients.biases[layer])
             if layer:
                 hidden, below = buffers[layer - 1]
-                slope = np.dot(slope, self._weights.weights[layer], out=below.array)
+                slope = self._multiply(slope, self._weights.weights[layer], out=below.array)
                 if self._tanh:
                     _tanh_backward(below.tensor, hidden.tensor, grad_input=below.tensor)
                 else:
@@ -96,19 +98,24 @@ class FastRunner(Runner):
         if count not in self._buffers:
             self._buffers[count] = [(_Buffer(count, len(bias)), _Buffer(count, len(bias))) for bias in biases[:-1]]
         for weight, bias, (hidden, _) in zip(weights, biases, self._buffers[count], strict=False):
-            features = np.dot(features, weight.T, out=hidden.array)
+            features = self._multiply(features, weight.T, out=hidden.array)
             if self._tanh:  # tanh(x) is 2 sigmoid(2x) - 1, and torch's sigmoid is the quicker by far.
                 torch.add(torch.from_numpy(bias + bias), hidden.tensor, alpha=2, out=hidden.tensor).sigmoid_()
                 torch.add(_MINUS_ONE, hidden.tensor, alpha=2, out=hidden.tensor)
             else:
                 hidden.tensor.add_(torch.from_numpy(bias)).relu_()
-        return np.dot(weights[-1], features.T) + biases[-1][:, None], self._buffers[count]
+        return self._multiply(weights[-1], features.T) + biases[-1][:, None], self._buffers[count]
 
     def _layers(self, flat: Tensor) -> _Layers:
         views = {name: view.numpy() for name, view in self.network.views(flat).items()}
         names = [*(f"body.{layer}" for layer in range(len(self.network.architecture.hidden))), "head"]
         weights, biases = ([views[f"{name}.{part}"] for name in names] for part in ("weight", "bias"))
         return _Layers(weights, biases, views.get("log_std"))
+
+
+def _torch_product(left: Array, right: Array, out: Array | None = None) -> Array:
+    into = None if out is None else torch.from_numpy(out)
+    return torch.matmul(torch.from_numpy(left), torch.from_numpy(right), out=into).numpy()
 
 
 def value_slopes(target: Array) -> Slopes:

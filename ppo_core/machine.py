@@ -25,7 +25,7 @@ def reproducible(threads: int) -> Iterator[None]:
     """The order of a sum depends on the thread count, so fix it, whatever the caller's is."""
     cudnn = torch.backends.cudnn
     before = torch.get_num_threads(), cudnn.deterministic, cudnn.benchmark
-    with threadpool_limits(threads, "blas"), torch.enable_grad():
+    with threadpool_limits(1, "blas"), torch.enable_grad():
         torch.set_num_threads(threads)
         cudnn.deterministic, cudnn.benchmark = True, False
         try:

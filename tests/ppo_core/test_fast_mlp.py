@@ -5,10 +5,17 @@ import torch
 from slowloop.ppo_core.actor import ActorFit
 from slowloop.ppo_core.fast_mlp import FastRunner, value_slopes
 from slowloop.ppo_core.losses import value_loss
+from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.runners import Minibatch, Runner
 from tests.support.rollouts import ACTIONS, experiment_of, learner_of, play, random_policy
 
 NETWORKS = [{}, {"hidden": [7, 9, 5], "activation": "relu"}, {"hidden": []}]
+
+
+@pytest.fixture(autouse=True, params=[1, 2], ids=["numpy's products", "torch's products"])
+def threads(request):
+    with reproducible(request.param):
+        yield
 
 
 def jog(network, size):
@@ -42,6 +49,22 @@ def test_the_policy_gradient_is_autograds(action, network, extras):
     assert_same_gradient(
         learner.actor, lambda: backward(minibatch), lambda: autograd.backward(minibatch, actor.row_losses)
     )
+
+
+@pytest.mark.parametrize("rows", [0, 1100])
+def test_a_share_of_no_rows_or_of_many_chunks_has_autograds_gradient(rows):
+    experiment = experiment_of("vector", "dict")
+    rollout, log_prob, _ = play({0: random_policy(experiment, 1)}, [1100])
+    learner, generator = learner_of(random_policy(experiment, 2)), np.random.default_rng(0)
+    inputs = learner.inputs(rollout.obs)
+    actor = ActorFit(learner, inputs, rollout, log_prob, experiment.ppo, generator)
+    minibatch = Minibatch(np.arange(rows), 1100)
+    learner.actor.gradient.fill_(1)
+    actor.gradient_for(generator.normal(size=len(rollout)))(minibatch)
+    found = learner.actor.gradient.clone()
+    Runner(learner.actor, inputs, rollout).backward(minibatch, actor.row_losses)
+    torch.testing.assert_close(found, learner.actor.gradient, rtol=1e-4, atol=1e-5)
+    assert found.any() == bool(rows)
 
 
 @pytest.mark.parametrize("network", NETWORKS)
