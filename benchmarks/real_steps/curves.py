@@ -21,8 +21,9 @@ def draw_curves(cells: Mapping[tuple[str, str], list[Run]], path: Path) -> None:
     for place, (name, task) in enumerate(tasks.items(), start=1):
         axes = figure.add_subplot(rows, 3, place)
         for contender, colour in COLOURS.items():
-            for run in cells[contender, name]:
-                axes.plot(run.steps, run.returns, color=colour, linewidth=1.1, alpha=0.8)
+            trained_on = {run.seed: run for run in cells[f"{contender}-5x", name]}
+            for run in (trained_on.get(run.seed, run) for run in cells[contender, name]):
+                axes.plot(run.steps, run.returns, color=colour, linewidth=0.9, alpha=0.5 if name in TASKS else 0.9)
         axes.axhline(task.threshold, color="black", linestyle=":", linewidth=1)
         axes.set(title=name, xlabel="real steps", ylabel="return", xscale="log" if name in TASKS else "linear")
         if name in FLOORS:

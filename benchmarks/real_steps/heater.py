@@ -1,6 +1,7 @@
 """A process-control task with dead time, sensor noise and raw engineering units."""
 
 from collections import deque
+from itertools import product
 from typing import Any
 
 import gymnasium
@@ -58,7 +59,7 @@ class Heater(gymnasium.Env[Array, Array]):
 
 
 def pi_return(gain: float, reset_steps: float, episodes: int = 200) -> float:
-    """The mean return of a PI controller with anti-windup. The task's threshold is the best such return."""
+    """The mean return of a PI controller with anti-windup."""
     heater, total = Heater(), 0.0
     for seed in range(episodes):
         observation, integral = heater.reset(seed=seed)[0], 50.0
@@ -68,3 +69,8 @@ def pi_return(gain: float, reset_steps: float, episodes: int = 200) -> float:
             observation, reward, *_ = heater.step(np.array([integral + gain * error]))
             total += reward
     return total / episodes
+
+
+if __name__ == "__main__":  # Where the task's threshold comes from.
+    score, gain, reset_steps = max((pi_return(*pair), *pair) for pair in product((2, 3, 4, 6), (8, 12, 16, 24)))
+    print(f"The best PI controller returns {score:.0f}, with a gain of {gain} %/K and a reset of {reset_steps} steps.")

@@ -1,4 +1,4 @@
-"""The tables and the picture of docs/benchmarks.md, from the finished runs."""
+"""The README's table, and the tables and the picture of docs/benchmarks.md, from the finished runs."""
 
 import math
 import re
@@ -8,20 +8,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchmarks.real_steps.curves import draw_curves
-from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS
+from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, LONG_VARIANTS
 from benchmarks.real_steps.results import PEERS, Run
 from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, HOLD, LONG_TASKS, TASKS, VARIED_TASKS
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
+PPO_PEERS = ("sb3-defaults", "sb3-zoo", "sb3-512")
 NOT_RUN = "not run"
 Cells = Mapping[tuple[str, str], list[Run]]  # By contender and task.
 
 
 def write_report(runs: list[Run]) -> None:
-    cells: Cells = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.seed):
-        cells[run.contender, run.task].append(run)
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text(), runs))
+    draw_curves(_cells(runs), ROOT / "docs" / "images" / "real-steps.png")
+
+
+def with_tables(text: str, runs: list[Run]) -> str:
+    cells = _cells(runs)
     tables = {
+        "headline": _headline_table(cells),
         "solve": _solve_table(cells),
         "ratios": _ratio_table(cells),
         "collapse": _collapse_table(cells),
@@ -29,12 +36,25 @@ def write_report(runs: list[Run]) -> None:
         "conditions": _variant_table(cells, CONDITIONS),
         "ablations": _variant_table(cells, ABLATIONS),
     }
-    page = DOCS / "benchmarks.md"
-    text = page.read_text()
     for name, table in tables.items():
         text = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{table}\n\n\2", text, flags=re.DOTALL)
-    page.write_text(text)
-    draw_curves(cells, DOCS / "images" / "real-steps.png")
+    return text
+
+
+def _cells(runs: list[Run]) -> Cells:
+    cells: Cells = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.seed):
+        cells[run.contender, run.task].append(run)
+    return cells
+
+
+def _headline_table(cells: Cells) -> str:
+    rows = []
+    for name, task in TASKS.items():
+        medians = (_best_median(cells, name, each) for each in (["slowloop"], ["sb3-defaults"], PPO_PEERS))
+        ours, *theirs = (f"{'' if exact else 'over '}{steps:,.0f}" for steps, exact in medians)
+        rows.append([f"{name} ({task.threshold:g})", f"**{ours}**", *theirs])
+    return _table(["task (threshold)", "slowloop", "Stable-Baselines3 PPO, defaults", "its best of 3 settings"], rows)
 
 
 def _solve_table(cells: Cells) -> str:
@@ -53,7 +73,7 @@ def _solve_table(cells: Cells) -> str:
 
 def _ratio_table(cells: Cells) -> str:
     ratios = {
-        task: [_ratio(cells, task, peers) for peers in (["sb3-defaults"], ["sb3-defaults", "sb3-zoo", "sb3-512"])]
+        task: [_ratio(cells, task, peers) for peers in (["sb3-defaults"], PPO_PEERS)]
         for task in TASKS
         if cells["sb3-defaults", task] and cells["slowloop", task] and _median(cells["slowloop", task])[1]
     }
@@ -68,9 +88,13 @@ def _ratio_table(cells: Cells) -> str:
     return _table(["task", "fewer steps than SB3 PPO's defaults", "than its best setting"], rows)
 
 
-def _ratio(cells: Cells, task: str, peers: list[str]) -> tuple[float, bool]:
-    steps, exact = min(_median(cells[peer, task]) for peer in peers if cells[peer, task])
+def _ratio(cells: Cells, task: str, peers: Iterable[str]) -> tuple[float, bool]:
+    steps, exact = _best_median(cells, task, peers)
     return steps / _median(cells["slowloop", task])[0], exact
+
+
+def _best_median(cells: Cells, task: str, contenders: Iterable[str]) -> tuple[float, bool]:
+    return min(_median(cells[each, task]) for each in contenders if cells[each, task])
 
 
 def _collapse_table(cells: Cells) -> str:
@@ -92,24 +116,43 @@ def _collapse_table(cells: Cells) -> str:
 
 
 def _long_table(cells: Cells) -> str:
-    rows = []
-    for name, task in LONG_TASKS.items():
-        runs = cells["slowloop", name]
-        last = ", ".join(f"{statistics.mean(run.returns[-HOLD:]):,.0f}" for run in runs) or NOT_RUN
-        rows.append([name, last, ", ".join(f"{max(run.returns):,.0f}" for run in runs), f"{task.threshold:,}"])
-    return _table(["task", "mean of the last 3 scores, by seed", "best score", "CleanRL PPO at 1,000,000 steps"], rows)
+    rows = [
+        [
+            name if contender == "slowloop" else f"{name}, `{contender}`",
+            str(run.seed),
+            f"{statistics.mean(run.returns[-HOLD:]):,.0f}",
+            f"{statistics.mean(late):,.0f} ({min(late):,.0f} to {max(late):,.0f})",
+            f"{task.threshold:,}",
+        ]
+        for name, task in LONG_TASKS.items()
+        for contender in ("slowloop", *LONG_VARIANTS)
+        for run in cells[contender, name]
+        for late in [run.returns[-10:]]
+    ]
+    return _table(["task", "seed", "mean of the last 3 scores", "of the last 10", "CleanRL PPO at 1,000,000"], rows)
 
 
 def _variant_table(cells: Cells, variants: Iterable[str]) -> str:
-    rows = [[f"`{name}`", *(_steps(cells[name, task]) for task in VARIED_TASKS)] for name in variants]
-    return _table(
-        ["", *VARIED_TASKS], [["defaults", *(_steps(cells["slowloop", task]) for task in VARIED_TASKS)], *rows]
-    )
+    rows = [
+        [f"`{name}`", *(_steps(cells[name, task]) for task in VARIED_TASKS), _cost(cells, name)] for name in variants
+    ]
+    defaults = ["defaults", *(_steps(cells["slowloop", task]) for task in VARIED_TASKS), ""]
+    return _table(["", *VARIED_TASKS, "cost"], [defaults, *rows])
+
+
+def _cost(cells: Cells, variant: str) -> str:
+    """The geometric mean of its runs' steps, each over those of the defaults on the same task and seed."""
+    defaults = {(task, run.seed): run for task in VARIED_TASKS for run in cells["slowloop", task]}
+    runs = [run for task in VARIED_TASKS for run in cells[variant, task] if (task, run.seed) in defaults]
+    if not runs:
+        return ""
+    cost = statistics.geometric_mean(run.steps_spent / defaults[run.task, run.seed].steps_spent for run in runs)
+    return f"{'' if all(math.isfinite(run.steps_to_solve) for run in runs) else 'over '}{cost:.2f}x"
 
 
 def _median(runs: list[Run]) -> tuple[float, bool]:
     """The median steps, and whether that is exact. If not, it is a lower bound: too many runs were given up."""
-    bound = statistics.median(min(run.steps_to_solve, run.steps[-1]) for run in runs)
+    bound = statistics.median(run.steps_spent for run in runs)
     return bound, math.isfinite(statistics.median(run.steps_to_solve for run in runs))
 
 

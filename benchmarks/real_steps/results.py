@@ -30,6 +30,11 @@ class Run:
         at = solved_at(self.returns, (TASKS | LONG_TASKS)[self.task].threshold)
         return math.inf if at is None else self.steps[at]
 
+    @property
+    def steps_spent(self) -> float:
+        """On solving the task, or on failing to."""
+        return min(self.steps_to_solve, self.steps[-1])
+
     def up_to_solving(self, contender: str) -> "Run":
         """What a run with the same settings would have been, had it stopped once the task was solved."""
         last = self.steps_to_solve + (HOLD - 1) * self.steps_between_scores
