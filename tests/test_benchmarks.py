@@ -30,4 +30,4 @@ def test_the_tables_are_those_of_the_recorded_runs(page):
     text, runs = page.read_text(), read_runs(RESULTS)
     assert len({(run.contender, run.task, run.seed) for run in runs}) == len(runs)
     assert with_tables(text, runs) == text
-    assert with_tables(text, [run for run in runs if run.seed == 100]) != text
+    assert with_tables(text, [run for run in runs if run.task != "Heater" and run.seed == 100]) != text

@@ -48,12 +48,16 @@ def _cells(runs: list[Run]) -> Cells:
     return cells
 
 
+def _compared_tasks(cells: Cells) -> list[str]:
+    return [task for task in TASKS if cells["slowloop", task] and cells["sb3-defaults", task]]
+
+
 def _headline_table(cells: Cells) -> str:
     rows = []
-    for name, task in TASKS.items():
+    for name in _compared_tasks(cells):
         medians = (_best_median(cells, name, each) for each in (["slowloop"], ["sb3-defaults"], PPO_PEERS))
         ours, *theirs = (f"{'' if exact else 'over '}{steps:,.0f}" for steps, exact in medians)
-        rows.append([f"{name} ({task.threshold:g})", f"**{ours}**", *theirs])
+        rows.append([f"{name} ({TASKS[name].threshold:g})", f"**{ours}**", *theirs])
     return _table(["task (threshold)", "slowloop", "Stable-Baselines3 PPO, defaults", "its best of 3 settings"], rows)
 
 
@@ -74,8 +78,8 @@ def _solve_table(cells: Cells) -> str:
 def _ratio_table(cells: Cells) -> str:
     ratios = {
         task: [_ratio(cells, task, peers) for peers in (["sb3-defaults"], PPO_PEERS)]
-        for task in TASKS
-        if cells["sb3-defaults", task] and cells["slowloop", task] and _median(cells["slowloop", task])[1]
+        for task in _compared_tasks(cells)
+        if _median(cells["slowloop", task])[1]
     }
     means = [
         (statistics.geometric_mean(ratio for ratio, _ in column), all(exact for _, exact in column))
