@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from benchmarks.real_steps.results import PEERS, Run
 from benchmarks.real_steps.tasks import LONG_TASKS, TASKS
@@ -26,6 +27,7 @@ def draw_curves(cells: Mapping[tuple[str, str], list[Run]], path: Path) -> None:
                 axes.plot(run.steps, run.returns, color=colour, linewidth=0.9, alpha=0.5 if name in TASKS else 0.9)
         axes.axhline(task.threshold, color="black", linestyle=":", linewidth=1)
         axes.set(title=name, xlabel="real steps", ylabel="return", xscale="log" if name in TASKS else "linear")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if name in FLOORS:
             axes.set_ylim(FLOORS[name], max(task.threshold * 1.5, 0))
         axes.spines[["top", "right"]].set_visible(False)
