@@ -35,7 +35,7 @@ TASKS = {
     "Heater": Task(Heater, -160, 40_960, episodes=30),
 }
 CONTINUOUS_TASKS = ("Pendulum-v1", "InvertedPendulum-v5", "Heater")
-VARIED_TASKS = ("CartPole-v1", "Pendulum-v1", "Heater")  # For other conditions, and for ablations.
+VARIED_TASKS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "Heater")  # For other conditions, and for ablations.
 # The thresholds are CleanRL's published PPO returns after 1,000,000 steps.
 LONG_TASKS = {
     "HalfCheetah-v5": Task(partial(gymnasium.make, "HalfCheetah-v5"), 1443, 296_960, episodes=3),
