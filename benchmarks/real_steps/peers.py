@@ -83,7 +83,7 @@ def _best_actions(policy: ActorCriticPolicy, observations: Array) -> Array:
 def run_peer(contender: str, task_name: str, seed: int) -> tuple[int, list[float]]:
     """The steps between scores, and the scores."""
     torch.set_num_threads(1)
-    # Neither this nor the fused optimiser changes what is learnt. They save a third of the hours.
+    # This and the fused optimiser save time, and change nothing but rounding.
     torch.distributions.Distribution.set_default_validate_args(False)
     task = TASKS[task_name]
     options = dict({"sb3-zoo": ZOO[task_name], "sb3-512": {"n_steps": 512}}.get(contender, {}))

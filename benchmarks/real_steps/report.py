@@ -56,7 +56,7 @@ def _headline_table(cells: Cells) -> str:
     rows = []
     for name in _compared_tasks(cells):
         medians = (_best_median(cells, name, each) for each in (["slowloop"], ["sb3-defaults"], PPO_PEERS))
-        ours, *theirs = (f"{'' if exact else 'over '}{steps:,.0f}" for steps, exact in medians)
+        ours, *theirs = (f"{_over(exact)}{steps:,.0f}" for steps, exact in medians)
         rows.append([f"{name} ({TASKS[name].threshold:g})", f"**{ours}**", *theirs])
     return _table(["task (threshold)", "slowloop", "Stable-Baselines3 PPO, defaults", "its best of 3 settings"], rows)
 
@@ -86,7 +86,7 @@ def _ratio_table(cells: Cells) -> str:
         for column in zip(*ratios.values(), strict=True)
     ]
     rows = [
-        [name, *(f"{'' if exact else 'over '}{ratio:.1f}x" for ratio, exact in pair)]
+        [name, *(f"{_over(exact)}{ratio:.1f}x" for ratio, exact in pair)]
         for name, pair in (ratios | {"geometric mean": means}).items()
     ]
     return _table(["task", "fewer steps than SB3 PPO's defaults", "than its best setting"], rows)
@@ -151,7 +151,7 @@ def _cost(cells: Cells, variant: str) -> str:
     if not runs:
         return ""
     cost = statistics.geometric_mean(run.steps_spent / defaults[run.task, run.seed].steps_spent for run in runs)
-    return f"{'' if all(math.isfinite(run.steps_to_solve) for run in runs) else 'over '}{cost:.2f}x"
+    return f"{_over(all(math.isfinite(run.steps_to_solve) for run in runs))}{cost:.2f}x"
 
 
 def _median(runs: list[Run]) -> tuple[float, bool]:
@@ -167,7 +167,11 @@ def _steps(runs: list[Run]) -> str:
     spread = ""
     if len(runs) > 1 and math.isfinite(steps[0]):
         spread = f"{steps[0]:,} to " + (f"{steps[-1]:,}; " if math.isfinite(steps[-1]) else "unsolved; ")
-    return f"{'' if exact else 'over '}{median:,.0f} ({spread}n={len(runs)})"
+    return f"{_over(exact)}{median:,.0f} ({spread}n={len(runs)})"
+
+
+def _over(exact: bool) -> str:
+    return "" if exact else "over "
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> str:
