@@ -44,6 +44,7 @@ ABLATIONS = {
     "clip=0.2": Variant({"clip": 0.2}),
     "entropy_bonus=0": Variant({"entropy_bonus": 0}),
     "max_kl=null": Variant({"max_kl": None}),
+    "slow_after=null": Variant({"slow_after": None}),
     "round-64,full_round=null": Variant({"full_round": None}, round_steps=64),
     "preset=classic": Variant({"preset": "classic"}),
 }
