@@ -33,11 +33,9 @@ class ActorFit:
         generator: np.random.Generator,
     ) -> None:
         self._learner, self._settings, self._generator = learner, settings, generator
-        self._trains = rollout.trains
+        self._trains, self._fresh = rollout.trains, rollout.fresh
         self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
-        fresh_steps = max(int(rollout.fresh.sum()), 1)
-        self._learning_rate = settings.actor_learning_rate(learner.trained_steps, fresh_steps)
-        self._clip = settings.actor_clip(learner.trained_steps, fresh_steps)
+        self.set_pace(surprise=1.0)
         self._entropy_bonus = value_at(settings.entropy_bonus, learner.trained_steps)
         self._actions = Actions.encode(
             learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device
@@ -48,6 +46,11 @@ class ActorFit:
         self.weight = importance_weights(self._parent_log_prob.cpu().numpy(), behaviour_log_prob)
         self._weight = self._tensor(loss_weights(self.weight))
         self._advantage = torch.zeros_like(self._weight)
+
+    def set_pace(self, surprise: float) -> None:
+        """Each fresh step counts for `surprise` of one."""
+        steps = self._learner.trained_steps, surprise * max(int(self._fresh.sum()), 1)
+        self._learning_rate, self._clip = self._settings.actor_learning_rate(*steps), self._settings.actor_clip(*steps)
 
     def train(self, advantage: Array, passes: float, progress: Progress | None = None) -> None:
         backward, log_std = self.gradient_for(advantage), self._learner.actor.weights["log_std"].detach()

@@ -14,6 +14,7 @@ from slowloop.contract.spaces import Array
 # An older step's weight in the loss. Exact weights would leave a few steps to decide the whole update.
 LEAST_WEIGHT = 0.5
 GREATEST_WEIGHT = 2.0
+LEAST_SURPRISE = 0.01  # A rare reward is still worth following in the quiet rounds after it.
 MAX_LOG_RATIO = 20.0  # Keeps a wildly unlikely action from overflowing.
 
 
@@ -45,3 +46,15 @@ def standardised(advantage: Array, trains: Array) -> Array:
     if deviation <= 1e-9 * np.abs(sample).max():  # All alike: no action was better than another.
         return np.zeros_like(advantage)
     return np.asarray((advantage - sample.mean()) / deviation)
+
+
+def surprise_of(advantage: Array, trains: Array, fresh: Array) -> float:
+    """The fresh steps' mean squared advantage, as a share of all training steps'. At most 1.
+
+    Once a task is mastered, fresh steps go as the critic expects. Without this, old failures would push the actor
+    a full clip further in every update, with nothing new to check the direction.
+    """
+    squares = standardised(advantage, trains) ** 2
+    if not squares[trains].any() or not fresh.any():
+        return 1.0
+    return float(np.clip(squares[fresh].mean() / squares[trains].mean(), LEAST_SURPRISE, 1.0))

@@ -11,6 +11,7 @@ from slowloop.ppo_core.actor import ActorFit
 from slowloop.ppo_core.behaviour import Behaviours, behaviour_log_probs
 from slowloop.ppo_core.critic import CriticFit
 from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.losses import surprise_of
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Progress
@@ -52,8 +53,11 @@ def update(
         for _ in range(warmup):
             critic.estimate()
             critic.train(settings.critic_passes * fresh_share, next(stages))
+        advantage = critic.estimate()
+        surprise = surprise_of(advantage, rollout.trains, rollout.fresh)
+        actor.set_pace(surprise)
         for epoch in range(settings.epochs):
-            if epoch == 0 or settings.refresh_advantages:
+            if epoch and settings.refresh_advantages:
                 advantage = critic.estimate()
             actor.train(advantage, min(settings.actor_passes * fresh_share, 1), next(stages))
             critic.train(settings.critic_passes * fresh_share, next(stages))
@@ -61,7 +65,7 @@ def update(
             actor.retreat_to(settings.max_kl)
 
         learner.trained_steps += int(rollout.fresh.sum())
-        return actor.metrics() | critic.metrics()
+        return actor.metrics() | critic.metrics() | {"surprise": surprise}
 
 
 def _stages(progress: Progress | None, count: int) -> Iterator[Progress]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, LONG_VARIANTS, VARIANTS, run_slowloop
+from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, FULL_PACE, LONG_VARIANTS, VARIANTS, run_slowloop
 from benchmarks.real_steps.results import PEERS, RESULTS, Run, add_run, read_runs
 from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, LONG_TASKS, SEEDS, TASKS, VARIED_TASKS
 
@@ -15,6 +15,7 @@ def grid(seeds: list[int]) -> Iterator[tuple[str, str, int]]:
     for seed in seeds:
         for contender in ("slowloop-5x", "slowloop", *PEERS):
             yield from ((contender, task, seed) for task in (CONTINUOUS_TASKS if contender == "sac" else TASKS))
+    yield from ((FULL_PACE, "CartPole-v1", seed) for seed in seeds)
     for seed in seeds[:3]:
         yield from ((contender, task, seed) for contender in CONDITIONS | ABLATIONS for task in VARIED_TASKS)
     for seed in seeds[:3]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchmarks.real_steps.curves import draw_curves
-from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, LONG_VARIANTS
+from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, FULL_PACE, LONG_VARIANTS
 from benchmarks.real_steps.results import PEERS, Run
 from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, HOLD, LONG_TASKS, TASKS, VARIED_TASKS
 
@@ -103,8 +103,9 @@ def _best_median(cells: Cells, task: str, contenders: Iterable[str]) -> tuple[fl
 
 def _collapse_table(cells: Cells) -> str:
     rows = []
-    for name, task in TASKS.items():
-        runs = cells["slowloop-5x", name]
+    for contender, task_name in [*(("slowloop-5x", name) for name in TASKS), (FULL_PACE, "CartPole-v1")]:
+        runs, task = cells[contender, task_name], TASKS[task_name]
+        name = f"{task_name}, `full_round=null`" if contender == FULL_PACE else task_name
         later = [
             score >= task.threshold
             for run in runs

@@ -60,7 +60,6 @@ def value_at(setting: float | Schedule, trained_steps: int) -> float:
 CLASSIC: dict[str, Any] = {
     "window": 1,
     "max_kl": None,
-    "gae_lambda": 0.95,
     "clip": 0.2,
     "entropy_bonus": 0.0,
     "learning_rate": 3e-4,
@@ -82,14 +81,14 @@ class PPOSettings(Section):
     preset: Literal["frugal", "classic"] = "frugal"
     gamma: Fraction = 0.99
     time_unit: PositiveFloat | None = None  # If set, gamma is the discount for this much of the `time` column.
-    gae_lambda: Fraction = 0.9
+    gae_lambda: Fraction = 0.95
     window: PositiveInt = 16  # Rounds that an update trains on, its own included.
     max_kl: PositiveFloat | None = 0.2
     clip: Scheduled = 0.4
     entropy_bonus: Scheduled = 0.01
     learning_rate: Scheduled = 5e-4  # The actor's.
     slow_after: PositiveInt | None = 8192  # After these real steps, clip and learning_rate fall as 1 / sqrt(steps).
-    full_round: PositiveInt | None = 512  # With fewer fresh steps, they fall as sqrt(fresh steps).
+    full_round: PositiveInt | None = 512  # With fewer fresh steps, or unsurprising ones, they fall likewise.
     spread_rate: Fraction = 0.1  # The share of its own steps that log_std keeps.
     critic_learning_rate: Scheduled = 2e-3
     critic_weight_decay: Fraction = 0.05
@@ -110,14 +109,14 @@ class PPOSettings(Section):
             vars(self).update({key: value for key, value in CLASSIC.items() if key not in self.model_fields_set})
         return self
 
-    def actor_learning_rate(self, trained_steps: int, fresh_steps: int | None = None) -> float:
+    def actor_learning_rate(self, trained_steps: int, fresh_steps: float | None = None) -> float:
         return self._paced(self.learning_rate, trained_steps, fresh_steps)
 
-    def actor_clip(self, trained_steps: int, fresh_steps: int | None = None) -> float:
+    def actor_clip(self, trained_steps: int, fresh_steps: float | None = None) -> float:
         """Steps are reused until the actor reaches the clip at almost any learning rate, so this must fall too."""
         return self._paced(self.clip, trained_steps, fresh_steps)
 
-    def _paced(self, setting: float | Schedule, trained_steps: int, fresh_steps: int | None) -> float:
+    def _paced(self, setting: float | Schedule, trained_steps: int, fresh_steps: float | None) -> float:
         """The less news a round brings, the shorter the step. Noise adds up in squares, hence the root."""
         if isinstance(setting, Schedule):
             return value_at(setting, trained_steps)

@@ -229,6 +229,31 @@ def test_a_round_of_40_steps_moves_as_far_as_its_news_warrants(ppo, trained_step
     assert (metrics["clip"], metrics["learning_rate"]) == pytest.approx((0.3 * pace, 1e-3 * pace))
 
 
+def quiet_round(fresh_rewards, **ppo):
+    """160 steps whose advantages are their rewards: 120 old ones of 1 and -1, then 40 fresh ones of this size."""
+    still = {"gamma": 0, "critic_learning_rate": 0, "clip": 0.3, "learning_rate": 1e-3, "full_round": 40}
+    experiment = experiment_of(ppo=still | ppo)
+    policy, fresh = initial_policy(experiment), np.arange(160) >= 120
+    reward = np.where(fresh, fresh_rewards, 1.0) * (-1) ** np.arange(160)
+    learner = learner_of(policy)
+    learner.critic.flat.zero_()
+    rollout = replace(play({0: policy}, [160])[0], fresh=fresh, reward=reward)
+    return update(learner, rollout, {0: policy}, experiment.ppo, seed=0)
+
+
+@pytest.mark.parametrize(("size", "surprise"), [(1, 1), (5, 1), (0.5, 0.25 / (0.75 + 0.25 * 0.25)), (0, 0.01)])
+def test_fresh_steps_that_go_as_expected_slow_the_actor(size, surprise):
+    metrics = quiet_round(size)
+    assert metrics["surprise"] == pytest.approx(surprise)
+    assert (metrics["clip"], metrics["learning_rate"]) == pytest.approx((0.3 * surprise**0.5, 1e-3 * surprise**0.5))
+
+
+def test_a_quiet_round_moves_the_policy_less_unless_the_pace_is_turned_off():
+    paced, full = quiet_round(0), quiet_round(0, full_round=None)
+    assert full["clip"] == 0.3
+    assert 0 < paced["kl"] < full["kl"] / 10
+
+
 @pytest.mark.parametrize(
     ("fresh", "actor_steps", "critic_steps"), [(0, 2, 3), (10, 8, 12), (20, 16, 24), (160, 32, 192)]
 )
