@@ -31,6 +31,8 @@ format: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.advantage_speed
 	$(BIN)/python -m benchmarks.update_speed
+	$(BIN)/python -m benchmarks.ingest_speed --only speed
+	$(BIN)/python -m benchmarks.history --repeats 5
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.real_steps
 
 # mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
