@@ -5,7 +5,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.real_steps.loop import ABLATIONS, CONDITIONS, FULL_PACE, LONG_VARIANTS, VARIANTS, run_slowloop
+from benchmarks.real_steps.loop import (
+    ABLATIONS,
+    CLOSE_CALLS,
+    CONDITIONS,
+    FULL_PACE,
+    LONG_VARIANTS,
+    VARIANTS,
+    run_slowloop,
+)
 from benchmarks.real_steps.results import PEERS, RESULTS, Run, add_run, read_runs
 from benchmarks.real_steps.tasks import CONTINUOUS_TASKS, LONG_TASKS, SEEDS, TASKS, VARIED_TASKS
 
@@ -18,6 +26,8 @@ def grid(seeds: list[int]) -> Iterator[tuple[str, str, int]]:
     yield from ((FULL_PACE, "CartPole-v1", seed) for seed in seeds)
     for seed in seeds[:3]:
         yield from ((contender, task, seed) for contender in CONDITIONS | ABLATIONS for task in VARIED_TASKS)
+    for seed in seeds[3:]:
+        yield from ((contender, task, seed) for contender in CLOSE_CALLS for task in VARIED_TASKS)
     for seed in seeds[:3]:
         yield from (("slowloop", task, seed) for task in LONG_TASKS)
     yield from ((contender, "Hopper-v5", seeds[0]) for contender in LONG_VARIANTS)

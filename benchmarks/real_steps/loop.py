@@ -48,6 +48,7 @@ ABLATIONS = {
     "round-64,full_round=null": Variant({"full_round": None}, round_steps=64),
     "preset=classic": Variant({"preset": "classic"}),
 }
+CLOSE_CALLS = ("critic_warmup=0", "entropy_bonus=0")  # Ablations that three seeds cannot settle.
 # What makes Hopper swing: a step that does not shrink, and a horizon too short to fear a fall.
 LONG_VARIANTS = {
     "constant-clip": Variant({"clip": {"start": 0.4, "end": 0.4, "steps": 1}}),
