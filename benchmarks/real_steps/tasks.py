@@ -12,7 +12,7 @@ from benchmarks.real_steps.heater import Heater
 from slowloop.contract.spaces import Array
 
 Environment = gymnasium.Env[Any, Any]
-SEEDS = range(100, 110)  # The defaults were chosen on seeds 0 to 7.
+SEEDS = range(100, 110)  # The defaults were chosen on seeds below 24.
 HOLD = 3  # Versions in a row that must reach the threshold.
 FIRST_EPISODES = 3
 
