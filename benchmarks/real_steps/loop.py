@@ -54,8 +54,7 @@ LONG_VARIANTS = {
     "constant-clip": Variant({"clip": {"start": 0.4, "end": 0.4, "steps": 1}}),
     "gamma=0.997": Variant({"gamma": 0.997}),
 }
-# What keeps a solved task solved: a step that shrinks when the fresh steps hold no surprise.
-FULL_PACE = "5x,full_round=null"
+FULL_PACE = "5x,full_round=null"  # The step does not shrink when the fresh steps hold no surprise.
 TRAINING_ON = {"slowloop-5x": Variant(train_on_to=5), FULL_PACE: Variant({"full_round": None}, train_on_to=5)}
 VARIANTS = {"slowloop": Variant()} | TRAINING_ON | CONDITIONS | ABLATIONS | LONG_VARIANTS
 

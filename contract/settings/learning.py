@@ -60,6 +60,7 @@ def value_at(setting: float | Schedule, trained_steps: int) -> float:
 CLASSIC: dict[str, Any] = {
     "window": 1,
     "max_kl": None,
+    "gae_lambda": 0.95,
     "clip": 0.2,
     "entropy_bonus": 0.0,
     "learning_rate": 3e-4,

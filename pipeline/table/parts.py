@@ -140,9 +140,8 @@ def index_of(steps: Steps) -> Steps:
 def episode_spans(steps: Steps) -> dict[str, tuple[int, int]]:
     limits = np.iinfo(np.int64)
     lowest, highest = np.full(len(steps.sources), limits.max), np.full(len(steps.sources), limits.min)
-    starts = np.flatnonzero(np.diff(steps.source, prepend=-1))  # `at` is slow, and a source's rows come in long runs.
-    np.minimum.at(lowest, steps.source[starts], np.minimum.reduceat(steps.episode, starts))
-    np.maximum.at(highest, steps.source[starts], np.maximum.reduceat(steps.episode, starts))
+    np.minimum.at(lowest, steps.source, steps.episode)
+    np.maximum.at(highest, steps.source, steps.episode)
     spans = zip(steps.sources, lowest.tolist(), highest.tolist(), strict=True)
     return {source: (low, high) for source, low, high in spans if low <= high}
 
