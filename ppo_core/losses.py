@@ -51,8 +51,8 @@ def standardised(advantage: Array, trains: Array) -> Array:
 def surprise_of(advantage: Array, trains: Array, fresh: Array) -> float:
     """The fresh steps' mean squared advantage, as a share of all training steps'. At most 1.
 
-    Once a task is mastered, fresh steps go as the critic expects. Without this, old failures would push the actor
-    a full clip further in every update, with nothing new to check the direction.
+    Once a task is mastered, fresh steps go as the critic expects. Without this, old failures would keep pushing
+    the actor in every update, with nothing new to check the direction.
     """
     squares = standardised(advantage, trains) ** 2
     if not squares[trains].any() or not fresh.any():
