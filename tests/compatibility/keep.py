@@ -63,9 +63,13 @@ def write_archive(target):
             play(rig, 3, seed=200)
             rig.sync()
             play(rig, 2, seed=201, end=False)
-        _forget_this_machine(workdir / "collector.sqlite", folder)
+        forget_this_machine(workdir / "collector.sqlite", folder)
         (folder / "facts.json").write_text(json.dumps(facts_of(store)))
-        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        pack(folder, target)
+
+
+def pack(folder, target):
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     if leaking := [key for key, data in files.items() if folder.name.encode() in data]:
         raise SystemExit(f"These files name the folder in which they were made: {leaking}")
     with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -73,7 +77,7 @@ def write_archive(target):
             archive.writestr(key, files[key])
 
 
-def _forget_this_machine(database, folder):
+def forget_this_machine(database, folder):
     """A workdir notes where it lies and where its store does. This one will seem to come from another machine."""
     with contextlib.closing(sqlite3.connect(database, isolation_level=None)) as connection:
         connection.execute("UPDATE facts SET value = replace(value, ?, '/kept')", (str(folder),))
