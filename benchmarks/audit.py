@@ -26,10 +26,10 @@ from slowloop.contract.policy import Policy
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.pipeline.creation import create_experiment
 from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.intake.screening import screen
 from slowloop.pipeline.problems import FileRefusedError
 from slowloop.pipeline.readers import parse_file
-from slowloop.pipeline.screening import screen
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.rig import simulate
 from slowloop.pipeline.workspace import Workspace
 
 # For each task, the channels that are sensors. The others are setpoints and past commands.

@@ -18,7 +18,7 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.creation import create_experiment
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.pretraining import Method, pretrain
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.rig import simulate
 
 TASK = TASKS["Pendulum-v1"]
 BUDGET = 15_360

@@ -17,9 +17,9 @@ from slowloop.contract import Policy, keys
 from slowloop.pipeline.creation import create_experiment
 from slowloop.pipeline.ingest import take_in
 from slowloop.pipeline.intake.arrivals import find_new_files
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.table.compaction import compact
-from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
 from slowloop.pipeline.workspace import Workspace
 
 STEPS = 16

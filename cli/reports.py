@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from slowloop.cli.text import counted, number
 from slowloop.pipeline.intake.arrivals import short_name
+from slowloop.pipeline.learning.readiness import Readiness, demonstration_notice
 from slowloop.pipeline.ledger.records import FileRecord, Release, Update
-from slowloop.pipeline.readiness import Readiness, demonstration_notice
 from slowloop.pipeline.workspace import Workspace
 
 _MOST_LINES = 20

@@ -5,7 +5,7 @@ from prefect import flow
 from slowloop.tasks.intake import find_files, merge_files, read_files, tidy_store
 from slowloop.tasks.reporting import open_run
 from slowloop.tasks.run import Outcome
-from slowloop.tasks.training import gate_policy, log_to_mlflow, publish_policy, review_returns, update_policy
+from slowloop.tasks.training import gate_policy, log_to_mlflow, release_policy, review_returns, update_policy
 
 
 @flow(name="slowloop", persist_result=False)
@@ -27,7 +27,7 @@ def run_loop(store: str, final: bool = False, force: bool = False, credentials: 
         ready = review_returns(run, force, after=inbox)
         while ready.due and not run.outcome.update:  # Again only after losing a race.
             attempt = gate_policy(run, update_policy(run, ready))
-            ready = publish_policy(run, attempt, force)
+            ready = release_policy(run, attempt, force)
 
         log_to_mlflow(run, after=ready)
     return run.outcome

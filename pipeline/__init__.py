@@ -1,20 +1,18 @@
-"""The stages as plain functions: readers, checks, ledger, table, window, update, release, export."""
+"""The stages as plain functions. Each module here is a stage, and each package a room that the stages use."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import TYPE_CHECKING
+
+from slowloop.pipeline.import_paths import MovedModules, on_first_use
 
 if TYPE_CHECKING:
-    from slowloop.pipeline.dataset import StepDataset as StepDataset
-    from slowloop.pipeline.external import publish_policy as publish_policy
-    from slowloop.pipeline.loading import load_steps as load_steps
-
-# Imported on first use, so that an idle run loads neither pandas nor torch.
-_HOMES = {"StepDataset": "dataset", "load_steps": "loading", "publish_policy": "external"}
+    from slowloop.pipeline.datasets.loading import load_steps
+    from slowloop.pipeline.datasets.step_dataset import StepDataset
+    from slowloop.pipeline.importing.external import publish_policy
 
 __all__ = ["StepDataset", "load_steps", "publish_policy"]
+__getattr__ = on_first_use(
+    __name__, StepDataset="datasets.step_dataset", load_steps="datasets.loading", publish_policy="importing.external"
+)
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+sys.meta_path.append(MovedModules())

@@ -13,8 +13,8 @@ from slowloop.contract.settings.loading import dump_yaml, load_experiment, valid
 from slowloop.contract.store import FolderStore, Store, StoreLike, open_store
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.records import Create
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.versions import store_version
+from slowloop.pipeline.releases.candidates import store_version
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.start import architecture_for, initial_policy
 

@@ -19,7 +19,7 @@ from slowloop.contract.store.folder import TEMPORARY_PREFIX
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.log import entry_key
 from slowloop.pipeline.ledger.records import Compact, Part
-from slowloop.pipeline.versions import LEARNER_STATE
+from slowloop.pipeline.releases.candidates import LEARNER_STATE
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 DEFAULT_GRACE_SECONDS = 24 * 3600.0

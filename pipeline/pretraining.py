@@ -13,17 +13,17 @@ from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.creation import require_workable
-from slowloop.pipeline.gate import Probe, gate
-from slowloop.pipeline.identity import ABSENT
+from slowloop.pipeline.learning.updating import probe_of
+from slowloop.pipeline.learning.window import files_holding, lay_out
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import Update
-from slowloop.pipeline.meaning import interpret
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.gate import Probe, gate
+from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.table.identity import ABSENT
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.updating import probe_of
-from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
-from slowloop.pipeline.window import files_holding, lay_out
+from slowloop.pipeline.table.states import interpret
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 from slowloop.ppo_core.imitation import Demonstrations, imitate
 from slowloop.ppo_core.learner import Learner

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from slowloop.pipeline.intake.arrivals import find_new_files, list_inbox, short_name
+from slowloop.pipeline.learning.readiness import demonstration_notice, readiness
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import FileRecord
 from slowloop.pipeline.problems import Problem
-from slowloop.pipeline.readiness import demonstration_notice, readiness
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 _MOST_WARNINGS = 100

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from slowloop.pipeline.gate import gate
+from slowloop.pipeline.learning.readiness import Readiness, readiness
 from slowloop.pipeline.ledger.records import Release, Update
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.readiness import Readiness, readiness
 from slowloop.pipeline.releases import review
-from slowloop.pipeline.versions import commit_candidate
+from slowloop.pipeline.releases.candidates import commit_candidate
+from slowloop.pipeline.releases.gate import gate
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
@@ -28,7 +28,7 @@ def train(
     publish(workspace)  # An earlier run may have died between its commit and this.
     release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
-        from slowloop.pipeline.updating import make_candidate
+        from slowloop.pipeline.learning.updating import make_candidate
 
         if before_update:
             before_update(workspace)

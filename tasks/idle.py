@@ -3,9 +3,9 @@
 from slowloop.infra.tracking import mirror_or_warn
 from slowloop.pipeline.ingest import tidy
 from slowloop.pipeline.intake.arrivals import find_new_files, list_inbox
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.readiness import readiness
+from slowloop.pipeline.learning.readiness import readiness
 from slowloop.pipeline.releases import review
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace
 from slowloop.tasks.run import Outcome
 

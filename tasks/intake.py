@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from slowloop.contract.store import ObjectInfo
 from slowloop.pipeline.ingest import tidy
 from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.tasks.reporting import alert_refusals
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage

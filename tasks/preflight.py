@@ -15,7 +15,7 @@ from slowloop.tasks.stage import stage
 
 @stage("check the package")
 def check_package() -> str:
-    for module in ("slowloop.pipeline.intake.merging", "slowloop.pipeline.updating"):
+    for module in ("slowloop.pipeline.intake.merging", "slowloop.pipeline.learning.updating"):
         importlib.import_module(module)
     return f"slowloop {version('slowloop')} and torch {version('torch')} load on {socket.gethostname()}."
 

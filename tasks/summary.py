@@ -2,8 +2,8 @@
 
 from slowloop.infra import markdown
 from slowloop.pipeline.intake.arrivals import short_name
+from slowloop.pipeline.learning.readiness import demonstration_notice
 from slowloop.pipeline.ledger.records import Update
-from slowloop.pipeline.readiness import demonstration_notice
 from slowloop.pipeline.workspace import Workspace
 from slowloop.tasks.run import Outcome
 

@@ -9,11 +9,11 @@ from prefect.utilities.urls import url_for
 from slowloop.infra import environment, events, tracking
 from slowloop.infra.prefect_session import is_temporary
 from slowloop.infra.tracking.server import TrackingServer
-from slowloop.pipeline.gate import Probe, gate
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.readiness import Readiness, readiness
+from slowloop.pipeline.learning.readiness import Readiness, readiness
 from slowloop.pipeline.releases import review
-from slowloop.pipeline.versions import Candidate, commit_candidate
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate
+from slowloop.pipeline.releases.gate import Probe, gate
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.tasks.reporting import alert_silences, alert_update
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
@@ -44,7 +44,7 @@ def review_returns(run: Run, force: bool, after: object) -> Readiness:
 
 @stage("update")
 def update_policy(run: Run, ready: Readiness) -> Attempt:
-    from slowloop.pipeline.updating import make_candidate
+    from slowloop.pipeline.learning.updating import make_candidate
 
     return Attempt(*make_candidate(run.workspace))
 
@@ -56,7 +56,7 @@ def gate_policy(run: Run, attempt: Attempt) -> Attempt:
 
 
 @stage("commit and publish")
-def publish_policy(run: Run, attempt: Attempt, force: bool) -> Readiness:
+def release_policy(run: Run, attempt: Attempt, force: bool) -> Readiness:
     """If another run changed the footing first, nothing is committed, and an update may still be due."""
     outcome = run.outcome
     outcome.update = outcome.update or commit_candidate(
@@ -91,3 +91,6 @@ def log_to_mlflow(run: Run, after: object) -> None:
 def this_flow_run() -> str:
     """Its page, or nothing on a server that is about to vanish."""
     return "" if is_temporary() else environment.without_secrets(url_for("flow-run", obj_id=flow_run.id) or flow_run.id)
+
+
+publish_policy = release_policy  # Its released name.

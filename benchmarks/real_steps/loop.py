@@ -12,7 +12,7 @@ from benchmarks.real_steps.tasks import LONG_TASKS, TASKS, Environment, Scorer, 
 from slowloop.contract.gym_envs import spaces_of
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.pipeline.creation import create_experiment
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.rig import simulate
 
 LONG_STEPS_BETWEEN_SCORES = 10_240
 

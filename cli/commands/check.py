@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from slowloop.cli.arguments import add_json
 
 if TYPE_CHECKING:
-    from slowloop.pipeline.readers.checking import Summary
+    from slowloop.pipeline.preview.checking import Summary
 
 _MESSAGES_SHOWN = 20
 
@@ -31,12 +31,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(path: str, store: str | None) -> "Summary":
-    from slowloop.pipeline.readers.checking import check_files
+    from slowloop.pipeline.preview.checking import check_files
 
     if store is None:
         return check_files(path)
     from slowloop.contract import keys
-    from slowloop.pipeline.screening import screen
+    from slowloop.pipeline.intake.screening import screen
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(store)

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     print("Then the flow ingests, trains, publishes and logs. The first round also starts Prefect and MLflow.\n")
     print("version  real steps  return", flush=True)
     curve = [(0, _score(store, 0))]
-    with prefect_session(preload=["slowloop.flows.loop", "slowloop.pipeline.updating"]):
+    with prefect_session(preload=["slowloop.flows.loop", "slowloop.pipeline.learning.updating"]):
         from slowloop.flows.loop import run_loop
 
         while curve[-1][1] < TARGET and len(curve) <= MOST_ROUNDS:
@@ -84,7 +84,7 @@ def _collect(store: str, steps: int, seed: int) -> None:
 def _score(store: str, real_steps: int) -> float:
     """Played apart from the loop: nothing trains on these episodes."""
     from slowloop.contract.gym_envs import make_env
-    from slowloop.pipeline.playing import evaluate
+    from slowloop.pipeline.simulation.evaluation import evaluate
 
     policy = Policy.load(store)
     with make_env(ENV) as env:

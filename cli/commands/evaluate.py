@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from slowloop.contract import Policy
     from slowloop.contract.gym_envs import make_env
-    from slowloop.pipeline.playing import evaluate
+    from slowloop.pipeline.simulation.evaluation import evaluate
 
     policy = Policy.load(args.store, args.version)
     with make_env(args.env) as env:

@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from slowloop.cli.reports import ingest_lines, notice_lines, readiness_line
     from slowloop.pipeline.ingest import ingest
-    from slowloop.pipeline.publishing import publish
-    from slowloop.pipeline.readiness import readiness
+    from slowloop.pipeline.learning.readiness import readiness
+    from slowloop.pipeline.releases.publishing import publish
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)

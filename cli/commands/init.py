@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     store = open_store(args.store)
     settings: dict[str, Any] = {"name": args.env or store.url.rstrip("/").rpartition("/")[2]}
     if args.sample:
-        from slowloop.pipeline.readers.drafting import draft_settings
+        from slowloop.pipeline.preview.drafting import draft_settings
 
         settings |= draft_settings(args.sample)
     if args.env:

@@ -15,7 +15,7 @@ from slowloop.cli.text import columns, number, show
 from slowloop.contract import UsageError
 
 if TYPE_CHECKING:
-    from slowloop.pipeline.rehearsal import Plan, Trial
+    from slowloop.pipeline.simulation.rehearsal import Plan, Trial
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from slowloop.cli.charts import save_learning_curves
-    from slowloop.pipeline.rehearsal import summarise
+    from slowloop.pipeline.simulation.rehearsal import summarise
 
     step_seconds, plans = _step_seconds(args.step_time), _plans(args)
     first = next(iter(plans.values()))[0]
@@ -81,7 +81,7 @@ def _plans(args: argparse.Namespace) -> "dict[str, list[Plan]]":
     from slowloop.contract import keys
     from slowloop.contract.gym_envs import make_env, require_same_spaces, space_settings
     from slowloop.contract.settings.loading import validate_settings, with_overrides
-    from slowloop.pipeline.rehearsal import Plan
+    from slowloop.pipeline.simulation.rehearsal import Plan
 
     path = args.config / keys.SETTINGS if args.config.is_dir() else args.config
     base = with_overrides({"name": path.stem, **space_settings(args.env), **read_config(path)}, args.set)
@@ -113,7 +113,7 @@ def _trial(folder: Path, label: str, plan: "Plan") -> "Trial":
 
     from slowloop.contract.bundle import sha256
     from slowloop.contract.store import FolderStore
-    from slowloop.pipeline.rehearsal import TRIAL_FORMAT, Trial, run_trial
+    from slowloop.pipeline.simulation.rehearsal import TRIAL_FORMAT, Trial, run_trial
 
     kept, key = FolderStore(folder), f"trials/{sha256(msgspec.json.encode([TRIAL_FORMAT, plan]))[:16]}.json"
     try:

@@ -21,12 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from slowloop.cli.reports import release_lines, update_lines
     from slowloop.infra.tracking import mirror_or_warn
-    from slowloop.pipeline.retraction import retract, return_to_clean_version
-    from slowloop.pipeline.selection import Selection
+    from slowloop.pipeline.corrections.retraction import retract, return_to_clean_version
+    from slowloop.pipeline.corrections.row_query import RowQuery
     from slowloop.pipeline.training import train
     from slowloop.pipeline.workspace import Workspace
 
-    workspace, selection = Workspace.open(args.store), Selection.parse(args.key, args.since, args.until)
+    workspace, selection = Workspace.open(args.store), RowQuery.parse(args.key, args.since, args.until)
     done = retract(workspace, selection, reason=args.reason, dry_run=args.dry_run)
     rewards = f" and {counted(done.late_rewards, 'late reward')}" if done.late_rewards else ""
     show([f"{'Would retract' if args.dry_run else 'Retracted'} {counted(done.steps, 'step')}{rewards}: {selection}."])

@@ -19,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from slowloop.cli.reports import ingest_lines, notice_lines, readiness_line
-    from slowloop.pipeline.readiness import readiness
-    from slowloop.pipeline.retrying import retry
-    from slowloop.pipeline.selection import Selection
+    from slowloop.pipeline.corrections.retrying import retry
+    from slowloop.pipeline.corrections.row_query import RowQuery
+    from slowloop.pipeline.learning.readiness import readiness
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)
-    report = retry(workspace, Selection.parse(args.key, args.since, args.until), policy_version=args.policy_version)
+    report = retry(workspace, RowQuery.parse(args.key, args.since, args.until), policy_version=args.policy_version)
     lines = ingest_lines(report.files) if report.files else []
     if report.relabelled_steps:
         lines.append(f"Relabelled {counted(report.relabelled_steps, 'step')}, which PPO now trains on.")

@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from slowloop.pipeline.workspace import Workspace
     from slowloop.tasks.run import Outcome
 
-_LIKELY_NEEDED = ("slowloop.flows.loop", "slowloop.pipeline.intake.merging", "mlflow", "slowloop.pipeline.updating")
+_LIKELY_NEEDED = (
+    "slowloop.flows.loop",
+    "slowloop.pipeline.intake.merging",
+    "mlflow",
+    "slowloop.pipeline.learning.updating",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

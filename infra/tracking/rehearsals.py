@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from slowloop.infra.tracking.server import TrackingServer
-from slowloop.pipeline.rehearsal import Trial
+from slowloop.pipeline.simulation.rehearsal import Trial
 
 _KEY = "slowloop.trial"
 _METRICS_PER_CALL = 800

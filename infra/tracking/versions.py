@@ -14,7 +14,7 @@ from slowloop.infra.policy_model import model_files
 from slowloop.infra.tracking.records import POLICY_VERSION, Records
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.ledger.records import Create, Entry, Update
-from slowloop.pipeline.publishing import export_files_of
+from slowloop.pipeline.releases.publishing import export_files_of
 from slowloop.pipeline.workspace import Workspace
 
 NOTE = "mlflow.note.content"

@@ -16,10 +16,10 @@ from slowloop.pipeline.audit.excerpt import Excerpt, Timeline
 from slowloop.pipeline.audit.replay import Policies, weight_count
 from slowloop.pipeline.audit.sensors import History, stuck_sensor
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.meaning import is_retracted
 from slowloop.pipeline.problems import Problem
-from slowloop.pipeline.steps import ANONYMOUS, Steps
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import is_retracted
+from slowloop.pipeline.table.steps import ANONYMOUS, Steps
 
 _MOST_PRODUCTS = 2**27  # Of a weight and an input, in one replay.
 _HISTORY_ROWS = 256

@@ -6,10 +6,10 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.audit.channels import Channels, changes, lively
 from slowloop.pipeline.audit.excerpt import Excerpt, Timeline
 from slowloop.pipeline.audit.forecast import as_numbers, forecast
-from slowloop.pipeline.identity import ABSENT, Lookup
 from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers.raw import IN_MAPPING
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.identity import ABSENT, Lookup
+from slowloop.pipeline.table.steps import Kind, Steps
 
 SHORTEST_LIMIT = 20  # A shorter fixed length is nearly always the task's own.
 _BY_CHANCE = 0.002

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.identity import identities
-from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.identity import identities
+from slowloop.pipeline.table.steps import Steps
 
 WHOLE_UP_TO = 1024  # Steps. Of a longer file, this many and 1 in 300 of the rest.
 MOST_STEPS = 4096

@@ -11,13 +11,13 @@ from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.spaces import Array, Box, leaf_values, leaves, zeros
 from slowloop.pipeline.creation import require_workable
-from slowloop.pipeline.gate import Probe, gate
 from slowloop.pipeline.importing.archives import MAX_MEMBER_BYTES
 from slowloop.pipeline.importing.sb3 import Model, read_model
 from slowloop.pipeline.importing.statistics import Statistics, read_statistics
 from slowloop.pipeline.ledger.records import Update
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.gate import Probe, gate
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 NO_STATISTICS = "none"

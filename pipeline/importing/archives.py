@@ -9,7 +9,7 @@ import numpy as np
 
 from slowloop.contract.architecture import Tensors
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.pickles import MAX_BYTES, Call, Name, as_mapping, describe
+from slowloop.pipeline.readers.pickles import MAX_BYTES, Call, Name, as_mapping, describe
 
 MAX_MEMBER_BYTES = 2**30
 

@@ -18,7 +18,7 @@ from slowloop.contract.spaces import Array, MultiBinary
 from slowloop.pipeline.importing.archives import read_member, read_state_dict
 from slowloop.pipeline.importing.spaces import action_scaling, feature_order, read_space, require_alike
 from slowloop.pipeline.importing.statistics import Statistics
-from slowloop.pipeline.pickles import MAX_BYTES, Name, as_mapping, describe
+from slowloop.pipeline.readers.pickles import MAX_BYTES, Name, as_mapping, describe
 from slowloop.ppo_core.weights import weight_shapes
 
 INSTEAD = "To start from it all the same, log some of its episodes and run `slowloop pretrain`."

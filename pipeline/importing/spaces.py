@@ -7,7 +7,7 @@ import numpy as np
 from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.errors import DataError
 from slowloop.contract.spaces import Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, leaves
-from slowloop.pipeline.pickles import Call, as_array, as_dtype, as_mapping
+from slowloop.pipeline.readers.pickles import Call, as_array, as_dtype, as_mapping
 
 
 def read_space(described: Any, *, nested: bool = False) -> Space:

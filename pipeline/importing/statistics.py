@@ -12,7 +12,7 @@ from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.errors import DataError
 from slowloop.contract.spaces import Array, Box, Dict, Space, leaves
 from slowloop.pipeline.importing.archives import read_member
-from slowloop.pipeline.pickles import MAX_BYTES, Call, as_array, as_mapping, describe
+from slowloop.pipeline.readers.pickles import MAX_BYTES, Call, as_array, as_mapping, describe
 
 _PLAIN_KEYS = ("mean", "var", "std", "clip", "epsilon")
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.accounting import overlaps
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.accounting import overlaps
 from slowloop.pipeline.table.parts import Table, episode_spans, index_of
+from slowloop.pipeline.table.steps import Steps
 
 _COMPARED = ("obs", "action", "applied_action")
 

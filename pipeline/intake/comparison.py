@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.identity import ABSENT, Lookup, identities, pick
 from slowloop.pipeline.intake.catalog import Catalog
-from slowloop.pipeline.meaning import is_retracted
-from slowloop.pipeline.steps import NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.identity import ABSENT, Lookup, identities, pick
 from slowloop.pipeline.table.parts import episode_spans
+from slowloop.pipeline.table.states import is_retracted
+from slowloop.pipeline.table.steps import NO_VERSION, Kind, Steps
 
 CONFLICT_COLUMNS = ("", "obs", "action", "reward", "terminated", "truncated", "policy_version", "train")
 

@@ -25,7 +25,7 @@ def expire_rewards(workspace: Workspace) -> int:
         start, end = state.marks.overdue_before, max(ends, default=0)
         if end <= start:
             return None
-        from slowloop.pipeline.accounting import episodes_between, recount
+        from slowloop.pipeline.table.accounting import episodes_between, recount
         from slowloop.pipeline.table.parts import Table
 
         index = episodes_between(Table(workspace.store, workspace.experiment), state.parts, start, end)

@@ -15,8 +15,8 @@ from slowloop.contract.spaces import Array, leaves
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare
 from slowloop.pipeline.ledger.records import FileRecord
-from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Steps
 from slowloop.pipeline.table.parts import episode_spans
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Steps
 
 _PROBED_PLACES = (0, 2, 7, 23, 89)
 _SEARCHED_PLACES = 128

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from slowloop.contract import keys
-from slowloop.pipeline.accounting import count, episodes_touched
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare
@@ -21,9 +20,10 @@ from slowloop.pipeline.ledger.records import Activity, FileRecord, Ingest, Part
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile
-from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Steps
+from slowloop.pipeline.table.accounting import count, episodes_touched
 from slowloop.pipeline.table.parts import Table, index_of
 from slowloop.pipeline.table.schema import OWN_COLUMNS
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Steps
 from slowloop.pipeline.workspace import Workspace
 
 FILE_COLUMN = "file"

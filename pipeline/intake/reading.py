@@ -10,11 +10,11 @@ from slowloop.contract.errors import StoreError, StoreUnreachableError, UsageErr
 from slowloop.contract.store import open_store
 from slowloop.pipeline.intake.arrivals import Arrival
 from slowloop.pipeline.intake.quarantine import keep_copy
+from slowloop.pipeline.intake.screening import screen
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile, parse_file
 from slowloop.pipeline.readers.limits import MAX_FILE_BYTES
-from slowloop.pipeline.screening import screen
-from slowloop.pipeline.steps import NO_VERSION, Steps
+from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.workspace import Workspace
 
 BATCH_FILES = 500

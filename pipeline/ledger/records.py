@@ -82,7 +82,7 @@ class Version(Record, frozen=True, kw_only=True):
     entry: int = 0
 
 
-class Standing(Record, frozen=True, kw_only=True):
+class ReleaseState(Record, frozen=True, kw_only=True):
     """Which version plays which part."""
 
     current: int = 0  # Collectors use it.
@@ -126,13 +126,13 @@ class Update(Change, frozen=True, kw_only=True, tag="update"):
     note: str = ""
     held_back: str = ""
     version: Version | None = None
-    standing: Standing | None = None
+    standing: ReleaseState | None = None
 
 
 class Release(Change, frozen=True, kw_only=True, tag="release"):
     action: ReleaseAction
     reason: str
-    standing: Standing
+    standing: ReleaseState
     automatic: bool = False
     trained_before: int | None = None  # Moves that mark back, so that later steps are fresh again.
 
@@ -160,3 +160,6 @@ class Entry(Record, frozen=True, kw_only=True):
     previous_sha256: str
     time: float
     change: AnyChange
+
+
+Standing = ReleaseState  # Its released name.

@@ -16,9 +16,9 @@ from slowloop.pipeline.ledger.records import (
     Marks,
     Part,
     Release,
+    ReleaseState,
     Retract,
     RowRange,
-    Standing,
     Update,
     Version,
 )
@@ -41,7 +41,7 @@ class State(msgspec.Struct, kw_only=True):
 
     versions: list[Version] = []
     rounds: list[int] = []  # `marks.trained_before` after each update.
-    standing: Standing = Standing()
+    standing: ReleaseState = ReleaseState()
     standing_number: int = 0  # The last entry that changed what current.json holds.
     released: list[int] = []  # The current version, last, and those that a rollback would return to.
     rolled_back: list[int] = []
@@ -76,7 +76,7 @@ class State(msgspec.Struct, kw_only=True):
             case Create():
                 self.experiment_id, self.settings = change.experiment_id, change.settings
                 self.versions.append(replace(change.version, entry=entry.number))
-                self._stand(Standing())
+                self._stand(ReleaseState())
             case Ingest():
                 self._apply_ingest(change)
             case Update():
@@ -97,7 +97,7 @@ class State(msgspec.Struct, kw_only=True):
                 kept = [part for part in self.parts if not first <= part.first_row < end]
                 self.parts = sorted([*kept, change.part], key=lambda part: part.first_row)
 
-    def _stand(self, standing: Standing) -> None:
+    def _stand(self, standing: ReleaseState) -> None:
         self.standing, self.standing_number, self.held_back = standing, self.number, None
         if standing.current in self.released:
             del self.released[self.released.index(standing.current) :]

@@ -13,7 +13,7 @@ from slowloop.pipeline.readers.numbering import Index, count_within, groups, num
 from slowloop.pipeline.readers.raw import IN_MAPPING, refuse_rows
 from slowloop.pipeline.readers.repeats import differing, repeated_rows
 from slowloop.pipeline.readers.rows import Rows
-from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Kind, Steps
 
 _END_FLAGS = ("terminated", "truncated", "interrupted")
 

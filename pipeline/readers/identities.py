@@ -13,7 +13,7 @@ from slowloop.pipeline.readers.cells import Column
 from slowloop.pipeline.readers.columns import Columns
 from slowloop.pipeline.readers.numbering import MAX_STEP
 from slowloop.pipeline.readers.raw import refuse_rows, shown
-from slowloop.pipeline.steps import ANONYMOUS, episode_number
+from slowloop.pipeline.table.steps import ANONYMOUS, episode_number
 
 _FILL_IN = "Fill it in on every row."
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.readers.raw import refuse_rows
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.steps import Kind, Steps
 
 STEP_BITS = 36  # An episode and a step pack into one int64.
 MAX_STEP = 2**STEP_BITS - 3

@@ -19,7 +19,7 @@ from slowloop.pipeline.readers.formats import read_table
 from slowloop.pipeline.readers.names import is_from_collector
 from slowloop.pipeline.readers.raw import RawTable, Request, Sibling
 from slowloop.pipeline.readers.rows import read_rows
-from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.steps import Steps
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import numpy as np
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.readers.numbering import Index
 from slowloop.pipeline.readers.raw import refuse_rows
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.steps import Kind, Steps
 
 _BYTES_AT_ONCE = 2**22
 

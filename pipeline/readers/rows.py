@@ -14,7 +14,7 @@ from slowloop.pipeline.readers.columns import Columns, Values
 from slowloop.pipeline.readers.identities import read_identities
 from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal, refuse_rows
 from slowloop.pipeline.readers.vectors import first_shape
-from slowloop.pipeline.steps import NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.steps import NO_VERSION, Kind, Steps
 
 COLLECTOR_FORMAT = 1
 _FLAG_DEFAULTS = {"terminated": False, "truncated": False, "interrupted": False, "train": True, "explore": True}

@@ -8,7 +8,7 @@ from slowloop.pipeline.readers.columns import Values
 from slowloop.pipeline.readers.numbering import Index, previous_in
 from slowloop.pipeline.readers.raw import IN_MAPPING
 from slowloop.pipeline.readers.repeats import differing
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.steps import Kind, Steps
 
 _BY_CHANCE = 0.01
 

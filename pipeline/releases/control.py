@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.errors import UsageError
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.ledger.records import Release, ReleaseAction, Standing
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.ledger.records import Release, ReleaseAction, ReleaseState
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.releases.standing import restored, settled
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
@@ -18,7 +18,7 @@ def promote(store: WorkspaceLike, version: int, *, reason: str = "") -> Release 
     workspace = Workspace.open(store)
     require_whole(workspace, version)
 
-    def decide(state: State) -> Standing:
+    def decide(state: State) -> ReleaseState:
         standing = state.standing
         if standing.candidate is not None and version in state.ancestors(standing.candidate)[1:]:
             return replace(standing, current=version)
@@ -60,7 +60,7 @@ def require_whole(workspace: Workspace, version: int) -> Bundle:
 
 
 def _act(
-    workspace: Workspace, action: ReleaseAction, reason: str, decide: Callable[[State], Standing]
+    workspace: Workspace, action: ReleaseAction, reason: str, decide: Callable[[State], ReleaseState]
 ) -> Release | None:
     def plan(state: State) -> Release | None:
         standing = decide(state)

@@ -6,9 +6,9 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.distribution import ActionDistribution
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import item_dtype
-from slowloop.pipeline.meaning import is_retracted
-from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import is_retracted
+from slowloop.pipeline.table.steps import Steps
 from slowloop.pipeline.workspace import Workspace
 
 RECENT_ROWS = 2000

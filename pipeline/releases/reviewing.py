@@ -9,7 +9,7 @@ from slowloop.contract.settings.releases import RollbackGuardSettings
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Release
 from slowloop.pipeline.ledger.tally import Observed
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.releases.sequential import canary_verdict, log_evidence_of_drop
 from slowloop.pipeline.releases.standing import restored, settled
 from slowloop.pipeline.workspace import Workspace

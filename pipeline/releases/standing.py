@@ -3,22 +3,22 @@
 from msgspec.structs import replace
 
 from slowloop.contract.settings import Experiment
-from slowloop.pipeline.ledger.records import Standing
+from slowloop.pipeline.ledger.records import ReleaseState
 
 
-def offered(experiment: Experiment, standing: Standing, version: int) -> Standing:
+def offered(experiment: Experiment, standing: ReleaseState, version: int) -> ReleaseState:
     """A new version goes as far as the `release` setting and a pause let it."""
     if experiment.release == "auto" and not standing.paused:
-        return Standing(current=version, parent=version)
+        return ReleaseState(current=version, parent=version)
     share = experiment.canary.share if experiment.release == "canary" and not standing.paused else 0.0
     return replace(standing, parent=version, candidate=version, canary_share=share)
 
 
-def restored(standing: Standing, version: int) -> Standing:
+def restored(standing: ReleaseState, version: int) -> ReleaseState:
     """Collectors use this version, and training goes on from it."""
-    return Standing(current=version, parent=version, paused=standing.paused)
+    return ReleaseState(current=version, parent=version, paused=standing.paused)
 
 
-def settled(experiment: Experiment, standing: Standing) -> Standing:
+def settled(experiment: Experiment, standing: ReleaseState) -> ReleaseState:
     """A waiting candidate, treated as it would be if it were new."""
     return standing if standing.candidate is None else offered(experiment, standing, standing.candidate)

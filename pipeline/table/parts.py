@@ -19,9 +19,9 @@ from slowloop.contract.spaces import Array, Box
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.records import Part
-from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table import schema
 from slowloop.pipeline.table.opening import opened
+from slowloop.pipeline.table.steps import Steps
 
 ROW_GROUP_BYTES = 8 * 2**20
 _COUNTERS = ("row", "line", "episode", "step")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from slowloop.contract.errors import require_known_format
 from slowloop.contract.spaces import Array, Box, Dict, Space, zeros
-from slowloop.pipeline.steps import SCALARS, Kind, Steps
+from slowloop.pipeline.table.steps import SCALARS, Kind, Steps
 
 TABLE_FORMAT = 1
 _FORMAT_KEY = b"slowloop.format"

@@ -10,9 +10,9 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, item_dtype
 from slowloop.pipeline.ledger.records import Part
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table.cache import RowCache
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.steps import Steps
 from slowloop.ppo_core.rollout import Rows
 
 IN_MEMORY_BYTES = 64 * 2**20

@@ -11,7 +11,7 @@ from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.log import SNAPSHOT, decode_entry, decode_snapshot, entry_key
 from slowloop.pipeline.ledger.records import Compact, Create, Entry, Ingest, Part, Update, Version
-from slowloop.pipeline.publishing import read_current
+from slowloop.pipeline.releases.publishing import read_current
 from slowloop.pipeline.verification.report import FROM_BACKUP, VerifyReport
 
 _ENTRY = re.compile(rf"{keys.LEDGER}/(\d{{6,}})\.json")

@@ -7,10 +7,10 @@ from slowloop.contract import keys
 from slowloop.contract.bundle import MANIFEST, WEIGHTS, Pointer
 from slowloop.contract.errors import StoreError
 from slowloop.contract.store import Store
-from slowloop.pipeline import publishing
 from slowloop.pipeline.ledger.records import Version
+from slowloop.pipeline.releases import publishing
+from slowloop.pipeline.releases.candidates import LEARNER_STATE
 from slowloop.pipeline.verification.report import FROM_BACKUP, VerifyReport, checksum_fault
-from slowloop.pipeline.versions import LEARNER_STATE
 from slowloop.pipeline.workspace import Workspace
 
 _WRITTEN_ANEW = "It was written anew from the ledger."

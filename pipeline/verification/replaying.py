@@ -13,10 +13,10 @@ from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.log import entry_key
 from slowloop.pipeline.ledger.records import Create, Update, Version
+from slowloop.pipeline.releases.candidates import read_learner_state, store_version
 from slowloop.pipeline.verification.policies import version_faults
 from slowloop.pipeline.verification.report import Replay, VerifyReport
 from slowloop.pipeline.verification.scratch import ScratchStore
-from slowloop.pipeline.versions import read_learner_state, store_version
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.start import initial_policy
 
@@ -65,7 +65,7 @@ def _make_again(workspace: Workspace, scratch: ScratchStore, stored: Version) ->
     experiment = validate_settings(change.settings, entry_key(stored.entry))
     if isinstance(change, Create):
         return store_version(scratch, experiment, State(), *initial_policy(experiment), origin="initial")
-    from slowloop.pipeline.updating import run_update
+    from slowloop.pipeline.learning.updating import run_update
 
     basis = Ledger(workspace.store, until=change.basis).state
     learner = run_update(workspace.store, experiment, basis).learner

@@ -7,10 +7,10 @@ import msgspec
 
 from slowloop.contract import keys
 from slowloop.contract.store import Store
-from slowloop.pipeline.accounting import count
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Ingest
 from slowloop.pipeline.ledger.tally import Observed, Tally
+from slowloop.pipeline.table.accounting import count
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.verification.history import History
 from slowloop.pipeline.verification.rebuilding import rebuild_part

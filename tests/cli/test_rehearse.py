@@ -9,7 +9,7 @@ from slowloop.cli.main import main
 from slowloop.contract.gym_envs import space_settings
 from slowloop.pipeline import load_steps, rehearsal
 from slowloop.pipeline.creation import create_experiment
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.rig import simulate
 
 
 def test_a_target_counts_from_the_first_of_three_versions_that_hold_it():

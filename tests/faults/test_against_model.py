@@ -13,12 +13,12 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from slowloop.contract import Policy
 from slowloop.pipeline import load_steps
+from slowloop.pipeline.corrections.retraction import retract
+from slowloop.pipeline.corrections.retrying import retry
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.garbage import collect_garbage
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.releases import resume, rollback
-from slowloop.pipeline.retraction import retract
-from slowloop.pipeline.retrying import retry
-from slowloop.pipeline.selection import Selection
 from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
 from slowloop.pipeline.verification import verify
@@ -126,13 +126,13 @@ class Loop(RuleBasedStateMachine):
     @rule(choice=CHOICE, fault=FAULTS)
     def retract_a_source(self, choice, fault):
         episode, source = pick(self.sources.items(), choice)
-        self.attempt(lambda store: retract(store, Selection(source)), lambda model: model.retract(episode), fault)
+        self.attempt(lambda store: retract(store, RowQuery(source)), lambda model: model.retract(episode), fault)
 
     @precondition(lambda self: self.model.retracted_steps)
     @rule(choice=CHOICE, fault=FAULTS)
     def retry_a_source(self, choice, fault):
         episode = pick(sorted(self.model.retracted_steps), choice)[0]
-        selection = Selection(self.sources[episode])
+        selection = RowQuery(self.sources[episode])
         self.attempt(lambda store: retry(store, selection), lambda model: model.retry(episode), fault)
 
     @precondition(lambda self: self.model.latest)

@@ -11,9 +11,9 @@ import pytest
 from slowloop.contract import open_store
 from slowloop.contract.errors import StoreError
 from slowloop.pipeline import load_steps
+from slowloop.pipeline.corrections.retraction import retract
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.ingest import ingest
-from slowloop.pipeline.retraction import retract
-from slowloop.pipeline.selection import Selection
 from slowloop.pipeline.status import status
 from slowloop.pipeline.verification import verify
 from slowloop.pipeline.workspace import Workspace
@@ -102,7 +102,7 @@ def test_odd_names_are_accepted_archived_quarantined_and_retracted_as_text(any_s
     }
     refused = status(workspace)["quarantined_files"]
     assert {(each["file"], each["copy"]) for each in refused} == {(f"wrong/{n}", f"quarantine/wrong/{n}") for n in good}
-    assert [retract(workspace, Selection(name)).steps for name in ("*.csv", "run[1].csv")] == [2, 2]
+    assert [retract(workspace, RowQuery(name)).steps for name in ("*.csv", "run[1].csv")] == [2, 2]
     assert verify(any_store).problems == []
 
 

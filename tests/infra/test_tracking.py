@@ -21,9 +21,9 @@ from slowloop.infra.tracking.records import Records
 from slowloop.infra.tracking.server import TrackingServer
 from slowloop.infra.tracking.watermark import Watermark
 from slowloop.pipeline import training
+from slowloop.pipeline.corrections.retraction import retract
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.releases import promote, rollback
-from slowloop.pipeline.retraction import retract
-from slowloop.pipeline.selection import Selection
 from slowloop.pipeline.workspace import Workspace
 from tests.support import logs, rigs
 from tests.support.servers import free_port
@@ -118,7 +118,7 @@ def test_aliases_and_decisions_follow_the_ledger(store, monkeypatch):
     monkeypatch.setattr(training, "gate", lambda *_: "its weights are not finite")
     update(workspace)
     rollback(workspace, 0, reason="it hums")
-    retract(workspace, Selection(key="1.csv"), reason="loose sensor")
+    retract(workspace, RowQuery(key="1.csv"), reason="loose sensor")
     assert mirror(workspace) == []
     logged = Logged(workspace)
     assert (logged.aliases, logged.names) == ({"champion": 0}, ["held back", "v1"])

@@ -5,8 +5,8 @@ from torch.utils.data import DataLoader
 
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.pipeline import StepDataset
-from slowloop.pipeline.retraction import retract
-from slowloop.pipeline.selection import Selection
+from slowloop.pipeline.corrections.retraction import retract
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.table import streaming
 from tests.support.tables import CAMERA_AND_GAUGES, deliver, logged_rows, new_workspace
 
@@ -27,7 +27,7 @@ def logged(tmp_path_factory):
     deliver(workspace, [row for row in rows if not row["step"]])
     deliver(workspace, [rest[place] for place in np.random.default_rng(0).permutation(len(rest))])
     deliver(workspace, retracted)
-    retract(workspace, Selection("00002.jsonl"))
+    retract(workspace, RowQuery("00002.jsonl"))
     runs = [whole, gapped[:2], gapped[4:], hidden[:3], hidden[4:], unpaid[:5], unpaid[6:], unfinished[:6]]
     return workspace.store.url, runs
 

@@ -9,9 +9,9 @@ from slowloop.contract import Policy
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.pipeline import pretraining
 from slowloop.pipeline.pretraining import hold_out, pretrain
+from slowloop.pipeline.releases.candidates import read_learner_state
 from slowloop.pipeline.table import streaming
 from slowloop.pipeline.training import train
-from slowloop.pipeline.versions import read_learner_state
 from slowloop.ppo_core.learner import Learner
 from tests.support.logs import checked_status, deliver, episode, experiment
 

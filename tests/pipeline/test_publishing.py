@@ -4,9 +4,8 @@ import pytest
 
 from slowloop.contract import Policy, keys
 from slowloop.contract.errors import StoreError, UsageError
-from slowloop.pipeline import publishing
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.releases import rollback
+from slowloop.pipeline.releases import publishing, rollback
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.training import train
 from tests.support import logs
 from tests.support.faults import MemoryStore

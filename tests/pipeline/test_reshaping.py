@@ -4,8 +4,8 @@ import pytest
 from slowloop.contract import Policy
 from slowloop.pipeline import training
 from slowloop.pipeline.pretraining import pretrain
+from slowloop.pipeline.releases.candidates import read_learner_state
 from slowloop.pipeline.training import train
-from slowloop.pipeline.versions import read_learner_state
 from tests.support.logs import deliver, episode, experiment, reconfigure
 
 MIXED = {"type": "dict", "spaces": {"gear": {"type": "discrete", "n": 2}, "valve": {"type": "box", "shape": [1]}}}

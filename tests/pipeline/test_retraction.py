@@ -6,9 +6,9 @@ import pytest
 
 from slowloop.contract import Policy, UsageError
 from slowloop.pipeline import load_steps
-from slowloop.pipeline.retraction import retract, return_to_clean_version
-from slowloop.pipeline.retrying import retry
-from slowloop.pipeline.selection import Selection
+from slowloop.pipeline.corrections.retraction import retract, return_to_clean_version
+from slowloop.pipeline.corrections.retrying import retry
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.training import train
 from tests.support.logs import age, checked_status, deliver, encode, episode, experiment, reconfigure, sums, upload
 
@@ -30,12 +30,12 @@ def test_retraction_names_the_versions_that_learnt_and_retrains_from_the_last_cl
     for version in range(3):
         deliver(loop, f"{version}.csv", episode(0, 10, version=version))
         train(loop)
-    assert retract(loop, Selection("1.csv"), dry_run=True).learnt_by == (2, 3)
+    assert retract(loop, RowQuery("1.csv"), dry_run=True).learnt_by == (2, 3)
     assert sums(checked_status(loop)) == (30, 0, 0, 0)
-    done = retract(loop, Selection("inbox/1.csv"), reason="sensor drift")
+    done = retract(loop, RowQuery("inbox/1.csv"), reason="sensor drift")
     assert (done.steps, done.learnt_by, done.last_clean) == (10, (2, 3), 1)
     assert sums(checked_status(loop)) == (20, 0, 0, 10)
-    assert retract(loop, Selection("1.csv")).last_clean == 1  # The offer stands.
+    assert retract(loop, RowQuery("1.csv")).last_clean == 1  # The offer stands.
 
     return_to_clean_version(loop)
     assert (Policy.load(store).version, sums(checked_status(loop))) == (1, (10, 10, 0, 10))
@@ -49,30 +49,30 @@ def test_the_originals_stay_out_until_retry(loop, named):
     rows = episode(0, 6, end="truncated", **named)
     deliver(loop, "a.jsonl", rows)
     train(loop, force=True)
-    retract(loop, Selection("a.jsonl"))
+    retract(loop, RowQuery("a.jsonl"))
     assert sums(deliver(loop, "copy.jsonl", rows)) == (0, 0, 0, 6)
     assert loop.store.info("inbox/a.jsonl")
-    assert retry(loop, Selection("a.jsonl")).restored_steps == 6
+    assert retry(loop, RowQuery("a.jsonl")).restored_steps == 6
     assert sums(checked_status(loop)) == (0, 6, 0, 0)
-    assert retract(loop, Selection("a.jsonl")).steps == 6
+    assert retract(loop, RowQuery("a.jsonl")).steps == 6
 
 
 @pytest.mark.parametrize(("named", "name"), [({}, "a.jsonl"), ({"source": "rig"}, "mended.jsonl")])
 def test_corrected_rows_take_the_place_of_retracted_ones(loop, named, name):
     rows = episode(0, 6, end="truncated", **named)
     deliver(loop, "a.jsonl", rows)
-    retract(loop, Selection("a.jsonl"))
+    retract(loop, RowQuery("a.jsonl"))
     assert sums(deliver(loop, name, recalibrated(rows))) == (0, 6, 0, 0)
     assert load_steps(loop.store).obs[0].tolist() == pytest.approx(recalibrated(rows)[0]["obs"])
-    assert retry(loop, Selection("a.jsonl")).restored_steps == 0
+    assert retry(loop, RowQuery("a.jsonl")).restored_steps == 0
 
 
 def test_a_refused_revision_goes_in_after_retract_and_retry(loop):
     rows = episode(0, 6)
     deliver(loop, "a.csv", rows)
     deliver(loop, "a.csv", [rows[0] | {"reward": 5.0}, *rows[1:]])
-    retract(loop, Selection("a.csv"))
-    retry(loop, Selection("a.csv"))
+    retract(loop, RowQuery("a.csv"))
+    retry(loop, RowQuery("a.csv"))
     report = checked_status(loop)
     assert (sums(report), report["reward_sum"], report["files"]["quarantined"]) == ((0, 6, 0, 0), 10, 0)
 
@@ -80,9 +80,9 @@ def test_a_refused_revision_goes_in_after_retract_and_retry(loop):
 def test_a_source_and_a_time_range_narrow_each_other(loop):
     for source in ("left", "right"):
         deliver(loop, f"{source}.csv", [row | {"time": 10 * row["step"]} for row in episode(0, 8, source=source)])
-    assert retract(loop, Selection.parse("left", "30", "50")).steps == 2
+    assert retract(loop, RowQuery.parse("left", "30", "50")).steps == 2
     assert checked_status(loop)["excluded_by_reason"] == {"retracted": 2, "unusable_next_observation": 1}
-    assert retry(loop, Selection.parse(None, "0", None)).restored_steps == 2
+    assert retry(loop, RowQuery.parse(None, "0", None)).restored_steps == 2
     assert sums(checked_status(loop)) == (0, 16, 0, 0)
 
 
@@ -91,15 +91,15 @@ def test_a_date_selects_by_the_time_column_or_else_by_the_files_age(loop):
     age(loop, "old.csv", time.time() - 10**9)
     upload(loop, "dated.csv", episode(1, 4, time="1999-05-01T10:00:00Z"))
     deliver(loop, "new.csv", episode(2, 5))
-    assert retract(loop, Selection.parse(None, "1999-05-01", "1999-05-02")).steps == 4
-    assert retract(loop, Selection.parse(None, None, "2020-01-01")).steps == 3
+    assert retract(loop, RowQuery.parse(None, "1999-05-01", "1999-05-02")).steps == 4
+    assert retract(loop, RowQuery.parse(None, None, "2020-01-01")).steps == 3
 
 
 def test_a_retracted_late_reward_can_be_given_again(loop):
     late = {"source": "rig", "episode": 0, "step": 0}
     deliver(loop, "a.jsonl", episode(0, 1, source="rig", reward=None))
     deliver(loop, "wrong.csv", [late | {"reward": 99}])
-    assert retract(loop, Selection("wrong.csv")).late_rewards == 1
+    assert retract(loop, RowQuery("wrong.csv")).late_rewards == 1
     assert sums(checked_status(loop)) == (0, 0, 1, 0)
     assert deliver(loop, "right.csv", [late | {"reward": 9}])["reward_sum"] == 9
 
@@ -108,10 +108,10 @@ def test_a_misspelt_or_empty_selection_changes_nothing(loop):
     deliver(loop, "monday.csv", episode(0, 3))
     deliver(loop, "copy.csv", episode(0, 3))
     for selection, message in [
-        (Selection("mondy.csv"), "Did you mean 'monday.csv'"),
-        (Selection("copy.csv"), "repeats monday.csv"),
-        (Selection(), "Say what"),
-        (Selection(since=5.0), "no rows"),
+        (RowQuery("mondy.csv"), "Did you mean 'monday.csv'"),
+        (RowQuery("copy.csv"), "repeats monday.csv"),
+        (RowQuery(), "Say what"),
+        (RowQuery(since=5.0), "no rows"),
     ]:
         with pytest.raises(UsageError, match=message):
             retract(loop, selection)
@@ -122,7 +122,7 @@ def test_a_refused_file_goes_in_once_the_mapping_is_mended(loop):
     renamed = encode("a.csv", episode(0, 4)).replace(b"reward", b"xq")
     assert deliver(loop, "a.csv", renamed)["files"]["quarantined"] == 1
     loop = reconfigure(loop, files=[{"match": "*.csv", "columns": {"reward": "xq"}}])
-    retry(loop, Selection())
+    retry(loop, RowQuery())
     assert sums(checked_status(loop)) == (0, 4, 0, 0)
     assert loop.store.list("quarantine") == []
 
@@ -131,7 +131,7 @@ def test_the_copy_in_quarantine_may_be_the_one_that_is_mended(loop):
     rows = episode(0, 4)
     deliver(loop, "a.csv", [rows[0] | {"action": 7}, *rows[1:]])
     loop.store.write("quarantine/a.csv", encode("a.csv", rows))
-    retry(loop, Selection("quarantine/a.csv"))
+    retry(loop, RowQuery("quarantine/a.csv"))
     assert deliver(loop, "b.csv", episode(1, 1))["files"] == {"accepted": 2, "duplicate": 0, "quarantined": 0}
 
 
@@ -144,8 +144,8 @@ def test_steps_with_a_forgotten_version_are_relabelled(loop, way):
     if way == "column":
         deliver(loop, "a.csv", [row | {"policy_version": 0} for row in rows])
     elif way == "flag":
-        assert retry(loop, Selection("a.csv"), policy_version=0).relabelled_steps == 4
+        assert retry(loop, RowQuery("a.csv"), policy_version=0).relabelled_steps == 4
     else:
-        retry(reconfigure(loop, files=[{"match": "*", "policy_version": 0}]), Selection("a.csv"))
+        retry(reconfigure(loop, files=[{"match": "*", "policy_version": 0}]), RowQuery("a.csv"))
     report = checked_status(loop)
     assert (sums(report), report["notices"], report["files"]["accepted"]) == ((0, 4, 0, 0), [], 1)

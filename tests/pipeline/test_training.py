@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from slowloop.contract import Policy, UsageError, open_store
-from slowloop.pipeline import updating
-from slowloop.pipeline.gate import gate
+from slowloop.pipeline.learning import updating
+from slowloop.pipeline.releases.candidates import commit_candidate
+from slowloop.pipeline.releases.gate import gate
 from slowloop.pipeline.training import train
-from slowloop.pipeline.versions import commit_candidate
 from slowloop.pipeline.workspace import Workspace
 from tests.support.logs import checked_status, deliver, episode, experiment, reconfigure, sums
 from tests.support.programs import slowloop

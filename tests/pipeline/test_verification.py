@@ -9,17 +9,17 @@ from slowloop.contract import Policy, open_store
 from slowloop.contract.errors import StoreError, UsageError
 from slowloop.pipeline import load_steps
 from slowloop.pipeline.garbage import collect_garbage
-from slowloop.pipeline.gate import gate
 from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.learning.updating import make_candidate
 from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.log import SNAPSHOT, encode_entry, entry_key
 from slowloop.pipeline.ledger.records import Ingest
 from slowloop.pipeline.ledger.tally import Tally
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.candidates import commit_candidate
+from slowloop.pipeline.releases.gate import gate
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.status import status
-from slowloop.pipeline.updating import make_candidate
 from slowloop.pipeline.verification import verify
-from slowloop.pipeline.versions import commit_candidate
 from slowloop.pipeline.workspace import Workspace
 from tests.support import logs
 from tests.support.histories import contents, write_history

@@ -9,8 +9,8 @@ from gymnasium.wrappers import TransformObservation
 from slowloop.contract.gym_envs import spaces_of
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.pipeline.creation import create_experiment
-from slowloop.pipeline.playing import evaluate
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.evaluation import evaluate
+from slowloop.pipeline.simulation.rig import simulate
 
 pytestmark = pytest.mark.slow
 

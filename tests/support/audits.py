@@ -5,11 +5,11 @@ import numpy as np
 from benchmarks import planted
 from slowloop.contract import Policy
 from slowloop.pipeline.creation import create_experiment
+from slowloop.pipeline.intake.screening import screen
 from slowloop.pipeline.problems import FileRefusedError
-from slowloop.pipeline.publishing import publish
 from slowloop.pipeline.readers import parse_file
-from slowloop.pipeline.screening import screen
-from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.publishing import publish
 from tests.support.rigs import random_bundle
 
 SENSORS = {"type": "box", "shape": [3], "names": ["angle", "speed", "load"]}

@@ -3,10 +3,10 @@
 import numpy as np
 
 from slowloop.collector import Collector
+from slowloop.pipeline.corrections.retraction import retract
+from slowloop.pipeline.corrections.row_query import RowQuery
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.releases import resume, rollback
-from slowloop.pipeline.retraction import retract
-from slowloop.pipeline.selection import Selection
 from slowloop.pipeline.table.compaction import PARTS_PER_COMPACTION
 from slowloop.pipeline.training import train
 from tests.support import logs
@@ -38,7 +38,7 @@ def write_history(store, workdir, **settings):
         logs.upload(workspace, "future.jsonl", logs.episode(0, 2, version=99))
         logs.deliver(workspace, "drifted.parquet", logs.episode(0, 5, version=1, seed=1, end="truncated"))
         train(workspace)
-        retract(workspace, Selection("drifted.parquet"), reason="the sensor had drifted")
+        retract(workspace, RowQuery("drifted.parquet"), reason="the sensor had drifted")
         rollback(workspace, reason="it learnt from that sensor")
         resume(workspace)
         rig.sync()

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from slowloop.contract.settings.loading import dump_yaml, parse_yaml
-from slowloop.pipeline.accounting import count
 from slowloop.pipeline.creation import create_experiment
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.status import status
+from slowloop.pipeline.table.accounting import count
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.workspace import Workspace
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from slowloop.pipeline.pickles import Call, Name, as_array, as_mapping, describe
 from slowloop.pipeline.readers import limits
+from slowloop.pipeline.readers.pickles import Call, Name, as_array, as_mapping, describe
 
 _ARRAY_CALLS = ("numpy.core.numeric._frombuffer", "numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar")
 

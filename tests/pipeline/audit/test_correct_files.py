@@ -13,7 +13,7 @@ from slowloop.pipeline.audit.replay import Policies, replay
 from slowloop.pipeline.creation import create_experiment
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.readers import parse_file
-from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.steps import Steps
 from tests.support.audits import SILENT, THREE, VALVE, Plant, played, verdict, workspace_with_policies
 from tests.support.files import as_jsonl, as_parquet, without
 

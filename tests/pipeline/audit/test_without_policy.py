@@ -5,7 +5,7 @@ from benchmarks import planted
 from slowloop.contract.spaces import Box, Discrete
 from slowloop.pipeline.audit import audit_without_policy
 from slowloop.pipeline.ingest import ingest
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.steps import Kind, Steps
 from tests.support.audits import SILENT, Plant, played, verdict, workspace_with_policies
 from tests.support.files import without
 

@@ -6,7 +6,7 @@ import pytest
 
 from slowloop.cli.main import main
 from slowloop.contract.errors import DataError
-from slowloop.pipeline.readers.drafting import draft_settings
+from slowloop.pipeline.preview.drafting import draft_settings
 from tests.support.files import PAIR, THREE, WRITERS, as_csv, as_jsonl, episode_rows, every_format
 
 ROWS = episode_rows((4, 3, 5))[:-1]

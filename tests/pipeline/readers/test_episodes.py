@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from slowloop.pipeline.steps import ANONYMOUS, Kind
+from slowloop.pipeline.table.steps import ANONYMOUS, Kind
 from tests.support.files import assert_same_steps, episode_rows, every_format, first_problem, parse_rows, without
 
 

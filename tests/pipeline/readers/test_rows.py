@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from slowloop.pipeline.problems import FileIncompleteError
-from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, episode_number
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, episode_number
 from tests.support.files import (
     PAIR,
     WRITERS,

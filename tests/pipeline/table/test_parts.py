@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from slowloop.contract.spaces import Box
-from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table.parts import episode_spans
+from slowloop.pipeline.table.steps import Steps
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 500])

@@ -6,13 +6,13 @@ import numpy as np
 
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.accounting import episodes_between
-from slowloop.pipeline.identity import ABSENT, identities
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import RowRange
-from slowloop.pipeline.meaning import Meaning, interpret
-from slowloop.pipeline.steps import NO_VERSION, Steps
+from slowloop.pipeline.table.accounting import episodes_between
+from slowloop.pipeline.table.identity import ABSENT, identities
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import StepStates, interpret
+from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
 from slowloop.ppo_core.rollout import Rollout
 
@@ -41,7 +41,7 @@ def lay_out(
     experiment: Experiment,
     state: State,
     index: Steps,
-    meaning: Meaning,
+    meaning: StepStates,
     trains: Array,
     fresh: Array,
     *,
@@ -90,7 +90,7 @@ def files_holding(state: State, rows: Array) -> tuple[str, ...]:
     return tuple(dict.fromkeys(deliveries[place].key for place in places.tolist()))
 
 
-def _history(table: Table, state: State, index: Steps, meaning: Meaning, trains: Array) -> Array:
+def _history(table: Table, state: State, index: Steps, meaning: StepStates, trains: Array) -> Array:
     """The steps that a recurrent state passes through on its way to those that train, back to a recorded state."""
     usable = index.observed[meaning.place] & ~meaning.labelled(tally.RETRACTED)
     leads_on = np.append(meaning.successor[:-1] == meaning.place[1:], False) & usable

@@ -8,12 +8,12 @@ from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.settings import Experiment
 from slowloop.contract.store import Store
+from slowloop.pipeline.learning.window import build_window
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.records import Create, Update
 from slowloop.pipeline.progress import Progress
+from slowloop.pipeline.releases.candidates import read_learner_state
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.versions import read_learner_state
-from slowloop.pipeline.window import build_window
 from slowloop.ppo_core.distillation import distil
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.start import architecture_for, initial_policy

@@ -11,9 +11,9 @@ import msgspec
 from slowloop.contract.gym_envs import make_env
 from slowloop.contract.policy import Policy
 from slowloop.pipeline.creation import create_experiment
-from slowloop.pipeline.playing import evaluate
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.simulation import simulate
+from slowloop.pipeline.simulation.evaluation import evaluate
+from slowloop.pipeline.simulation.rig import simulate
 
 TRIAL_FORMAT = 1
 VERSIONS_TO_HOLD = 3

@@ -10,11 +10,11 @@ from slowloop.contract import keys
 from slowloop.contract.errors import UsageError
 from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.identity import identities
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import FileRecord
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.identity import identities
+from slowloop.pipeline.table.steps import Kind, Steps
 from slowloop.pipeline.workspace import Workspace
 
 Moment = datetime | float  # A date, or a value of the `time` column.
@@ -22,7 +22,7 @@ _EARLIEST_DATE = 1e8  # A smaller `time` counts from some start of the logger's 
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowQuery:
     """All that is given must hold. `key` is a file, a folder of files, or else a source."""
 
     key: str | None = None
@@ -119,3 +119,6 @@ def _as_number(moment: Moment) -> float:
     if isinstance(moment, datetime):
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return moment
+
+
+Selection = RowQuery  # Its released name.

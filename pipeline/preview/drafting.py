@@ -10,10 +10,10 @@ from typing import Any
 from slowloop.contract.errors import DataError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping
+from slowloop.pipeline.preview.inference import infer_spaces, unclaimed_numbers
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.readers.datasets import DatasetFile, dataset_files
 from slowloop.pipeline.readers.formats import read_table
-from slowloop.pipeline.readers.inference import infer_spaces, unclaimed_numbers
 from slowloop.pipeline.readers.parsing import parse_table, refusing, request_for
 from slowloop.pipeline.readers.raw import RawTable, Request, listed, refusal
 

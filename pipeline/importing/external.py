@@ -12,10 +12,10 @@ from slowloop.contract.network import Network
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, Box, leaf_values, leaves, zeros
 from slowloop.pipeline.exports import require_exportable
-from slowloop.pipeline.gate import Probe, gate
-from slowloop.pipeline.publishing import publish
-from slowloop.pipeline.torch_modules import translate
-from slowloop.pipeline.versions import Candidate, commit_candidate, store_version
+from slowloop.pipeline.importing.torch_modules import translate
+from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
+from slowloop.pipeline.releases.gate import Probe, gate
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 from slowloop.ppo_core.start import initial_policy
 

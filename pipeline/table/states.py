@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.identity import ABSENT, Lookup, identities, pick
 from slowloop.pipeline.ledger import tally
 from slowloop.pipeline.ledger.records import Marks
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.identity import ABSENT, Lookup, identities, pick
+from slowloop.pipeline.table.steps import Kind, Steps
 
 _NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Meaning:
+class StepStates:
     """One element for each step, episode after episode. `place` and `successor` index the rows that were given."""
 
     place: Array
@@ -34,7 +34,7 @@ class Meaning:
         return np.isin(np.arange(len(tally.LABELS)), [tally.LABELS.index(label) for label in labels])[self.label]
 
 
-def interpret(index: Steps, marks: Marks) -> Meaning:
+def interpret(index: Steps, marks: Marks) -> StepStates:
     """`index` holds every row of some episodes, in the table's order. A later row replaces one of the same identity."""
     [(episode, key)] = identities(index)
     retracted = is_retracted(index.row, marks)
@@ -80,10 +80,13 @@ def interpret(index: Steps, marks: Marks) -> Meaning:
     }
     codes = [np.int8(tally.LABELS.index(label)) for label in first_that_holds]
     label = np.select(list(first_that_holds.values()), codes, np.int8(tally.LABELS.index(tally.TRAINED)))
-    return Meaning(place, episode[place], reward, terminated, truncated, interrupted, successor, ready_row, label)
+    return StepStates(place, episode[place], reward, terminated, truncated, interrupted, successor, ready_row, label)
 
 
 def is_retracted(rows: Array, marks: Marks) -> Array:
     if not marks.retracted:
         return np.zeros(len(rows), bool)
     return np.asarray(np.searchsorted(np.ravel(marks.retracted), rows, side="right") % 2 == 1)
+
+
+Meaning = StepStates  # Its released name.

@@ -7,7 +7,7 @@ import numpy as np
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.network import Network
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.versions import Candidate, read_learner_state
+from slowloop.pipeline.releases.candidates import Candidate, read_learner_state
 from slowloop.pipeline.workspace import Workspace
 
 TOLERANCE = 1e-5

@@ -10,27 +10,27 @@ import pyarrow.parquet as pq
 from slowloop.contract.errors import UsageError
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger.tally import LABELS
-from slowloop.pipeline.meaning import Meaning, interpret
-from slowloop.pipeline.steps import Steps
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import StepStates, interpret
+from slowloop.pipeline.table.steps import Steps
 from slowloop.pipeline.workspace import Workspace
 
 _PLACE = "\0place"  # No file's column has this name.
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenSteps:
     index: Steps  # Of the whole table.
-    meaning: Meaning
+    meaning: StepStates
     chosen: Array  # Rising places in `meaning`.
 
 
-def select_steps(workspace: Workspace, filters: Any = None) -> Selection:
+def select_steps(workspace: Workspace, filters: Any = None) -> ChosenSteps:
     """`filters` is as in pandas.read_parquet, on the `light_columns` or on a file's other columns."""
     table, state = Table(workspace.store, workspace.experiment), workspace.state
     index = table.index(state.parts)
     meaning = interpret(index, state.marks)
-    everything = Selection(index, meaning, np.arange(len(meaning.place)))
+    everything = ChosenSteps(index, meaning, np.arange(len(meaning.place)))
     if filters is None or (isinstance(filters, list | tuple) and not filters) or not len(meaning.place):
         return everything
     columns = light_columns(everything)
@@ -46,10 +46,10 @@ def select_steps(workspace: Workspace, filters: Any = None) -> Selection:
             f"The filters {filters!r} cannot be applied: {cause}. Write them as [('policy_version', '>=', 3)], "
             f"on any of {', '.join(light_columns(everything))}, file, or your files' own columns."
         ) from None
-    return Selection(index, meaning, np.sort(kept[_PLACE].to_numpy()))
+    return ChosenSteps(index, meaning, np.sort(kept[_PLACE].to_numpy()))
 
 
-def light_columns(selection: Selection) -> dict[str, pa.Array]:
+def light_columns(selection: ChosenSteps) -> dict[str, pa.Array]:
     """What the index alone says of the chosen steps."""
     meaning, chosen = selection.meaning, selection.chosen
     steps = selection.index.take(meaning.place[chosen])
@@ -79,3 +79,6 @@ def _names_in(filters: Any) -> set[str]:
     if not isinstance(filters, list | tuple) or not filters:
         return set()
     return {filters[0]} if isinstance(filters[0], str) else set().union(*map(_names_in, filters))
+
+
+Selection = ChosenSteps  # Its released name.

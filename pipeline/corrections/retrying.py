@@ -11,7 +11,7 @@ from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.spaces import Array, item_dtype
 from slowloop.contract.store import ObjectInfo, open_store
-from slowloop.pipeline.identity import Lookup, identities
+from slowloop.pipeline.corrections.row_query import RowQuery, files_named, with_related_rows
 from slowloop.pipeline.ingest import take_in
 from slowloop.pipeline.intake.archiving import archive_key, places_for
 from slowloop.pipeline.intake.arrivals import SETTLING_SECONDS, Arrival, short_name
@@ -20,10 +20,10 @@ from slowloop.pipeline.intake.quarantine import REASON_SUFFIX
 from slowloop.pipeline.intake.reading import BATCH_BYTES
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import FileRecord, Ingest
-from slowloop.pipeline.meaning import is_retracted
-from slowloop.pipeline.selection import Selection, files_named, with_related_rows
-from slowloop.pipeline.steps import Kind
+from slowloop.pipeline.table.identity import Lookup, identities
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import is_retracted
+from slowloop.pipeline.table.steps import Kind
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
@@ -34,7 +34,7 @@ class RetryReport:
     restored_steps: int = 0
 
 
-def retry(store: WorkspaceLike, selection: Selection, *, policy_version: int | None = None) -> RetryReport:
+def retry(store: WorkspaceLike, selection: RowQuery, *, policy_version: int | None = None) -> RetryReport:
     """Files are read again under today's settings. With an empty selection, every quarantined file is.
 
     If it names a quarantined file, nothing is restored: that file may be the correction of what was retracted.
@@ -43,13 +43,13 @@ def retry(store: WorkspaceLike, selection: Selection, *, policy_version: int | N
     state = workspace.state
     if policy_version is not None and policy_version >= len(state.versions):
         raise UsageError(f"There is no policy {policy_version}. The versions are 0 to {len(state.versions) - 1}.")
-    if selection == Selection():
+    if selection == RowQuery():
         named = [record for record in state.files.values() if record.outcome == "quarantined"]
     else:
         named = files_named(workspace, selection.key) if selection.key else []
     latest = [state.files[key] for key in dict.fromkeys(record.key for record in named) if key in state.files]
     refused = [record for record in latest if record.outcome == "quarantined"]
-    restored = _restore(workspace, selection) if selection != Selection() and not refused else 0
+    restored = _restore(workspace, selection) if selection != RowQuery() and not refused else 0
 
     unversioned = {record.key for record in named if record.unversioned}
     again = [record for record in latest if record.outcome == "quarantined" or record.key in unversioned]
@@ -88,7 +88,7 @@ def _release_copies(workspace: Workspace, refused: list[FileRecord]) -> None:
             workspace.store.delete(record.copy)
 
 
-def _restore(workspace: Workspace, selection: Selection) -> int:
+def _restore(workspace: Workspace, selection: RowQuery) -> int:
     """Retracted rows that nothing has replaced are added again, so that they are fresh."""
     table = Table(workspace.store, workspace.experiment)
     most_rows = 1 + BATCH_BYTES // item_dtype(workspace.experiment.observation).itemsize

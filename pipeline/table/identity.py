@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.steps import Steps, merge_sources
+from slowloop.pipeline.table.steps import Steps, merge_sources
 
 ABSENT = -1
 

@@ -118,7 +118,7 @@ def _footing(state: State) -> tuple[object, ...]:
 
 
 def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:
-    from slowloop.pipeline.accounting import episodes_between, recount
+    from slowloop.pipeline.table.accounting import episodes_between, recount
     from slowloop.pipeline.table.parts import Table
 
     index = episodes_between(Table(workspace.store, workspace.experiment), state.parts, state.marks.trained_before, end)

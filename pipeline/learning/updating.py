@@ -11,13 +11,13 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import item_dtype
 from slowloop.contract.store import Store
 from slowloop.pipeline.creation import require_workable
-from slowloop.pipeline.gate import Probe
+from slowloop.pipeline.learning.reshaping import needs_reshaping, reshaped
+from slowloop.pipeline.learning.window import Window, build_window
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.reshaping import needs_reshaping, reshaped
+from slowloop.pipeline.releases.candidates import Candidate, read_learner_state, store_version
+from slowloop.pipeline.releases.gate import Probe
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.versions import Candidate, read_learner_state, store_version
-from slowloop.pipeline.window import Window, build_window
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import Ranks

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from slowloop.contract.errors import UsageError
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.accounting import episodes_between, recount
+from slowloop.pipeline.corrections.row_query import RowQuery, with_related_rows
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import Marks, Release, Retract, RowRange
 from slowloop.pipeline.ledger.state import join_ranges
-from slowloop.pipeline.meaning import interpret, is_retracted
-from slowloop.pipeline.publishing import publish
+from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.releases.standing import restored
-from slowloop.pipeline.selection import Selection, with_related_rows
-from slowloop.pipeline.steps import Kind, Steps
+from slowloop.pipeline.table.accounting import episodes_between, recount
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import interpret, is_retracted
+from slowloop.pipeline.table.steps import Kind, Steps
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
@@ -28,10 +28,10 @@ class Retraction:
     last_clean: int | None  # The version to retrain from; None if the one that training goes on from is clean.
 
 
-def retract(store: WorkspaceLike, selection: Selection, *, reason: str = "", dry_run: bool = False) -> Retraction:
+def retract(store: WorkspaceLike, selection: RowQuery, *, reason: str = "", dry_run: bool = False) -> Retraction:
     """The rows stay in the table and the files where they are. `retry` undoes it."""
     workspace = Workspace.open(store)
-    if selection == Selection():
+    if selection == RowQuery():
         raise UsageError("Say what to retract: a file, a source, or a time range with --since and --until.")
     table, planned = Table(workspace.store, workspace.experiment), Retraction(0, 0, (), None)
 

@@ -9,9 +9,9 @@ from torch import distributed
 
 from slowloop.contract.errors import StoreError, UsageError
 from slowloop.contract.settings.loading import validate_settings
+from slowloop.pipeline.learning.updating import run_update
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.training import TrainReport, train
-from slowloop.pipeline.updating import run_update
 from slowloop.pipeline.workspace import Workspace
 
 

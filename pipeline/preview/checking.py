@@ -12,14 +12,14 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping, mapping_for
 from slowloop.contract.spaces import to_user
 from slowloop.pipeline.audit import audit_without_policy
+from slowloop.pipeline.preview.drafting import unmapped_request
+from slowloop.pipeline.preview.inference import infer_spaces, unclaimed_numbers
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers.datasets import DatasetFile, dataset_files
-from slowloop.pipeline.readers.drafting import unmapped_request
 from slowloop.pipeline.readers.formats import read_table
-from slowloop.pipeline.readers.inference import infer_spaces, unclaimed_numbers
 from slowloop.pipeline.readers.parsing import ParsedFile, parse_file, parse_table, refusing
 from slowloop.pipeline.readers.raw import listed
-from slowloop.pipeline.steps import ANONYMOUS, NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Kind, Steps
 
 Screen = Callable[[str, ParsedFile], list[Problem]]
 

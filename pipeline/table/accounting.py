@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.identity import identities
 from slowloop.pipeline.ledger import tally
 from slowloop.pipeline.ledger.records import Marks, Part
 from slowloop.pipeline.ledger.tally import Observed, Tally
-from slowloop.pipeline.meaning import Meaning, interpret
-from slowloop.pipeline.steps import Steps
+from slowloop.pipeline.table.identity import identities
 from slowloop.pipeline.table.parts import Table, episode_spans
+from slowloop.pipeline.table.states import StepStates, interpret
+from slowloop.pipeline.table.steps import Steps
 
 
 @dataclass(frozen=True)
 class Episodes:
     """One element for each episode."""
 
-    first: Array  # With `length`, its steps in the `Meaning`.
+    first: Array  # With `length`, its steps in the `StepStates`.
     length: Array
     reward_sum: Array
     policy_version: Array  # The newest that acted in it.
@@ -53,7 +53,7 @@ def recount(index: Steps, before: Marks, after: Marks) -> Tally:
     return count(index, after).plus(count(index, before), -1)
 
 
-def summarise_episodes(index: Steps, meaning: Meaning) -> Episodes:
+def summarise_episodes(index: Steps, meaning: StepStates) -> Episodes:
     first = np.flatnonzero(np.diff(meaning.episode, prepend=-1))
     length = np.diff(first, append=len(meaning.episode))
     last, step = first + length - 1, index.step[meaning.place]
@@ -84,7 +84,7 @@ def count(index: Steps, marks: Marks) -> Tally:
     )
 
 
-def _observed_by_version(index: Steps, meaning: Meaning, episodes: Episodes) -> dict[int, Observed]:
+def _observed_by_version(index: Steps, meaning: StepStates, episodes: Episodes) -> dict[int, Observed]:
     counted = ~meaning.labelled(tally.RETRACTED) & ~np.isnan(meaning.reward)
     of_step, of_episode = index.policy_version[meaning.place][counted] + 1, episodes.policy_version[episodes.whole] + 1
     returns, size = episodes.reward_sum[episodes.whole], int(of_step.max(initial=0)) + 1

@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.filtering import Selection, select_steps
-from slowloop.pipeline.identity import ABSENT
+from slowloop.pipeline.datasets.filtering import ChosenSteps, select_steps
 from slowloop.pipeline.ledger import tally
+from slowloop.pipeline.table.identity import ABSENT
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
@@ -129,7 +129,7 @@ def _require_unit(unit: str, length: int | None) -> None:
         raise UsageError(f'Only sequences have a length. Leave it out, or ask for "sequences" in place of "{unit}".')
 
 
-def _usable(selection: Selection) -> Array:
+def _usable(selection: ChosenSteps) -> Array:
     meaning = selection.meaning
     complete = ~np.isnan(meaning.reward) & (meaning.terminated | (meaning.successor != ABSENT))
     usable = complete & ~meaning.labelled(tally.RETRACTED, tally.HIDDEN)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from slowloop.contract.errors import UsageError
 from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array, Dict, Space, to_user
-from slowloop.pipeline.filtering import extra_columns, light_columns, select_steps
-from slowloop.pipeline.identity import ABSENT
+from slowloop.pipeline.datasets.filtering import extra_columns, light_columns, select_steps
+from slowloop.pipeline.table.identity import ABSENT
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 

@@ -12,9 +12,9 @@ from slowloop.contract.gym_envs import mask_of, require_same_spaces
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import to_plain
 from slowloop.pipeline.ingest import ingest
-from slowloop.pipeline.playing import GuardedActions
+from slowloop.pipeline.learning.readiness import readiness
 from slowloop.pipeline.problems import FileRefusedError
-from slowloop.pipeline.readiness import readiness
+from slowloop.pipeline.simulation.evaluation import GuardedActions
 from slowloop.pipeline.training import TrainReport, train
 from slowloop.pipeline.workspace import Workspace
 

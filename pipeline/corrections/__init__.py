@@ -1,0 +1,1 @@
+"""Putting the table right: choosing rows, retracting them, and reading files again."""

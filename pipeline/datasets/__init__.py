@@ -1,0 +1,1 @@
+"""The table as users read it: a DataFrame, or a torch dataset."""

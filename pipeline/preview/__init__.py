@@ -1,0 +1,1 @@
+"""Looking at files before they go in: `check`, and the settings that `init --from` drafts."""
