@@ -14,6 +14,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     remedy: str
     row: int | None = None  # As an editor or a spreadsheet shows it.
     column: str | None = None  # As the file spells it.
+    kind: str = ""  # For code that must recognise it. A value of `audit_skip`, if the audit could say the same.
 
     def describe(self, file: str) -> str:
         place = [file, *([f"row {self.row}"] if self.row is not None else [])]

@@ -77,7 +77,7 @@ def audit_without_policy(steps: Steps, observation: Space, known: Sequence[Probl
 
 
 def already_said(known: Sequence[Problem]) -> list[str]:
-    return ["time_limit"] if any("time_limit:" in problem.remedy for problem in known) else []
+    return [problem.kind for problem in known if problem.kind]
 
 
 def _without_policy(

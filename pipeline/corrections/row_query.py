@@ -1,5 +1,7 @@
 """Picking rows of the table by file, by source or by time, for `retract` and `retry`."""
 
+import contextlib
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
@@ -19,6 +21,7 @@ from slowloop.pipeline.workspace import Workspace
 
 Moment = datetime | float  # A date, or a value of the `time` column.
 _EARLIEST_DATE = 1e8  # A smaller `time` counts from some start of the logger's own, not from 1970.
+_DATE_IN_DIGITS = re.compile(r"(19|20)\d\d(\d\d){0,5}")  # From 2030 to 20300101143000.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class RowQuery:
     def rows(self, workspace: Workspace, index: Steps) -> Array:
         """A flag for each row of the whole table's index."""
         chosen = np.ones(len(index), bool) if self.key is None else _rows_of(workspace, index, self.key)
+        for bound in (self.since, self.until):
+            _require_unambiguous(bound, index.time[chosen])
         if self.since is not None:
             chosen &= _times(workspace.state, index, self.since) >= _as_number(self.since)
         if self.until is not None:
@@ -48,14 +53,22 @@ class RowQuery:
 
 
 def _parse_moment(text: str) -> Moment:
-    try:
-        return float(text)
-    except ValueError:
-        pass
-    try:
+    with contextlib.suppress(ValueError):
+        return int(text) if _DATE_IN_DIGITS.fullmatch(text.strip()) else float(text)
+    with contextlib.suppress(ValueError):
         return datetime.fromisoformat(text)
-    except ValueError:
-        raise UsageError(f"{text!r} is not a time. Write it as 2026-03-01T14:30 (UTC), or as a number.") from None
+    raise UsageError(f"{text!r} is not a time. Write it as 2026-03-01T14:30 (UTC), or as a number.")
+
+
+def _require_unambiguous(bound: Moment | None, times: Array) -> None:
+    """Digits that could be a date count as a number only on a clock that shows such numbers."""
+    if isinstance(bound, int) and _DATE_IN_DIGITS.fullmatch(digits := str(bound)):
+        latest = np.nanmax(times, initial=0)
+        if bound < _EARLIEST_DATE <= latest or bound > 10 * latest:
+            raise UsageError(
+                f"{bound} is ambiguous: it could be a date, or a value of the time column. Write the date as "
+                f"{digits[:4]}-{digits[4:6] or '01'}-{digits[6:8] or '01'}, or the number as {bound}.0."
+            )
 
 
 def files_named(workspace: Workspace, key: str) -> list[FileRecord]:

@@ -4,13 +4,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from slowloop.contract.settings import Experiment
-from slowloop.contract.settings.files import FileMapping, mapping_for
 from slowloop.contract.store import Store
 from slowloop.pipeline.audit import already_said, audit
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.problems import FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile
 from slowloop.pipeline.readers.names import is_from_collector
+from slowloop.pipeline.readers.parsing import request_for
 
 
 def screen(store: Store, experiment: Experiment, state: State, key: str, parsed: ParsedFile) -> list[Problem]:
@@ -44,7 +44,7 @@ def screen(store: Store, experiment: Experiment, state: State, key: str, parsed:
 
 
 def _audited(store: Store, experiment: Experiment, state: State, key: str, parsed: ParsedFile) -> list[Problem]:
-    mapping = mapping_for(experiment.files, key) or FileMapping()
+    mapping = request_for(key, experiment).mapping
     ends_are_vouched_for = mapping.done == "terminated" or mapping.end_of_file == "terminated"
     findings = audit(
         store,

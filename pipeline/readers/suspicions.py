@@ -49,7 +49,7 @@ def time_limit(lengths: Array, lines: Array, column: str) -> list[Problem]:
         "which suggests a time limit. They are read as terminated, not as truncated."
     )
     remedy = f"If so, set `time_limit: {limit}` {IN_MAPPING}. If not, set `done: terminated`."
-    return [Problem(cause, remedy, int(lines[longest][0]), column)]
+    return [Problem(cause, remedy, int(lines[longest][0]), column, kind="time_limit")]
 
 
 def broken_chain(lines: Array, next_lines: Array, column: str) -> list[Problem]:

@@ -149,3 +149,19 @@ def test_steps_with_a_forgotten_version_are_relabelled(loop, way):
         retry(reconfigure(loop, files=[{"match": "*", "policy_version": 0}]), RowQuery("a.csv"))
     report = checked_status(loop)
     assert (sums(report), report["notices"], report["files"]["accepted"]) == ((0, 4, 0, 0), [], 1)
+
+
+@pytest.mark.parametrize("digits", ["2030", "203001", "20300101", "202001011200"])
+def test_digits_that_could_be_a_date_are_not_compared_with_dates_as_a_number(loop, digits):
+    deliver(loop, "dated.csv", episode(0, 4, time="2026-05-01T10:00:00Z"))
+    for bounds in [(digits, None), (None, digits)]:
+        with pytest.raises(UsageError, match=f"ambiguous.* {digits[:4]}-01-01, or the number as {digits}.0"):
+            retract(loop, RowQuery.parse(None, *bounds))
+    assert retract(loop, RowQuery.parse(None, "2030.0", None), dry_run=True).steps == 4
+
+
+def test_on_a_loggers_own_clock_such_digits_are_a_number(loop):
+    deliver(loop, "a.csv", [row | {"time": 1000 * row["step"]} for row in episode(0, 5)])
+    assert retract(loop, RowQuery.parse(None, "2030", None)).steps == 2
+    with pytest.raises(UsageError, match="ambiguous"):
+        retract(loop, RowQuery.parse(None, None, "20200101"))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -90,3 +92,13 @@ def test_a_lone_done_is_warned_of_once_and_the_mapping_can_vouch_for_it(tmp_path
     rows = played(workspace, 150, env=Plant(50))
     rows = without([row | {"done": row["truncated"]} for row in rows], "terminated", "truncated")
     assert verdict(workspace, rows) == verdict(workspace, rows, "batch.csv") == SILENT  # The reader has its own words.
+
+
+@pytest.mark.parametrize("vouching", [{"done": "terminated"}, {"end_of_file": "terminated"}])
+def test_a_mapping_for_every_file_does_not_speak_for_a_collectors(tmp_path, vouching):
+    workspace = workspace_with_policies(tmp_path, files=[{"match": "*", **vouching}])
+    rows = played(workspace, 150, env=Plant(50))
+    rows = [row | {"terminated": row["truncated"], "truncated": False} for row in rows]
+    data = b"".join(json.dumps(row, default=lambda value: value.tolist()).encode() + b"\n" for row in rows)
+    assert verdict(workspace, data, "own.jsonl") == SILENT
+    assert "end after exactly 50" in verdict(workspace, data, "rig/00000001-0123456789ab.slowloop.jsonl")[1]
