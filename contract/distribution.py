@@ -8,7 +8,7 @@ import numpy as np
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Array
 
-_LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class ActionDistribution:
 
     layout: ActionLayout
     mean: Array  # [batch, continuous_count], before clipping.
-    std: Array  # [continuous_count]
+    std: Array  # [continuous_count], or one row for each of the batch.
     logits: Array  # [batch, logit_count]; minus infinity where masked.
     next_state: Array | None  # To pass with the next observation, if the policy is recurrent.
 
@@ -33,18 +33,19 @@ class ActionDistribution:
 
     def choice_log_probs(self) -> list[Array]:
         """For each choice, the [batch, n] log-probabilities of its values."""
-        parts = (self.logits[:, part] for part in self.layout.logit_slices)
-        return [logits - np.logaddexp.reduce(logits, axis=1, keepdims=True) for logits in parts]
+        return [log_softmax(self.logits[:, part], axis=1) for part in self.layout.logit_slices]
 
     def log_prob(self, actions: Array) -> Array:
         """An element exactly on a bound was clipped, and gets the tail's mass. Any other gets the density."""
-        continuous, choices = self.layout.split(actions)
+        return self.log_prob_of_parts(*self.layout.split(actions))
+
+    def log_prob_of_parts(self, continuous: Array, choices: Array) -> Array:
         deviation = (continuous - self.mean) / self.std
-        terms = -0.5 * deviation**2 - np.log(self.std) - _LOG_SQRT_TWO_PI
-        for on_bound, sign in ((continuous == self.layout.low, 1), (continuous == self.layout.high, -1)):
+        terms = log_density(deviation, np.log(self.std))
+        for on_bound, side in ((continuous == self.layout.low, -1), (continuous == self.layout.high, 1)):
             if on_bound.any():
                 on_bound = np.broadcast_to(on_bound, terms.shape)
-                terms[on_bound] = [_log_normal_cdf(sign * z) for z in deviation[on_bound].tolist()]
+                terms[on_bound] = log_tail(side * deviation[on_bound])
         total: Array = terms.sum(axis=1)
         for element, log_probs in enumerate(self.choice_log_probs()):
             total = total + np.take_along_axis(log_probs, choices[:, element, None], axis=1)[:, 0]
@@ -57,8 +58,24 @@ class ActionDistribution:
         return best
 
 
-def _log_normal_cdf(z: float) -> float:
-    if z > -30:
-        return math.log(0.5 * math.erfc(-z / math.sqrt(2)))
+def log_density(deviation: Array, log_std: Array) -> Array:
+    """Of a Gaussian, at this many standard deviations from its mean."""
+    return np.asarray(-0.5 * deviation * deviation - (log_std + LOG_SQRT_TWO_PI))
+
+
+def log_softmax(logits: Array, axis: int) -> Array:
+    shifted: Array = logits - logits.max(axis=axis, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+    return shifted
+
+
+def log_tail(z: Array) -> Array:
+    """log P(a standard normal > z)."""
+    return np.fromiter(map(_log_tail, z.ravel().tolist()), float, z.size).reshape(z.shape)
+
+
+def _log_tail(z: float) -> float:
+    if z < 30:
+        return math.log(0.5 * math.erfc(z / math.sqrt(2)))
     # erfc underflows further out, where the asymptotic series is exact to 1e-7.
-    return -0.5 * z * z - math.log(-z) - _LOG_SQRT_TWO_PI + math.log1p(-1 / z**2 + 3 / z**4)
+    return -0.5 * z * z - math.log(z) - LOG_SQRT_TWO_PI + math.log1p((3 / (z * z) - 1) / (z * z))

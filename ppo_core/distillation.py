@@ -1,7 +1,6 @@
 """Teaching a network of one shape to answer as one of another does."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,7 @@ from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.runners import Progress
 from slowloop.ppo_core.supervised import Fit, Goal, outputs_on
 
 _MOST_PASSES = 500
@@ -23,7 +23,7 @@ def distil(
     settings: PretrainSettings,
     ppo: PPOSettings,
     generator: np.random.Generator,
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Progress = lambda share: None,
 ) -> float:
     """Train a new student in place, and return its mean KL from the teacher. Both scale their actions alike."""
     rows = np.flatnonzero(rollout.trains)

@@ -1,6 +1,5 @@
 """The torch twin of `contract.distribution`: Gaussian elements, then categorical choices."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,10 +8,10 @@ import torch
 from torch import Tensor
 
 from slowloop.contract.architecture import Tensors
+from slowloop.contract.distribution import LOG_SQRT_TWO_PI
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Array
 
-LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 MASKED_LOGIT = -1e9  # Finite, so that 0 * log 0 is 0 and not NaN.
 
 

@@ -5,20 +5,21 @@ from autograd, and tests/ppo_core/test_fast_mlp.py holds it to that.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.distribution import LOG_SQRT_TWO_PI, log_density, log_softmax
 from slowloop.contract.spaces import Array
-from slowloop.ppo_core.distribution import LOG_SQRT_TWO_PI, MASKED_LOGIT, Actions
+from slowloop.ppo_core.distribution import MASKED_LOGIT
 from slowloop.ppo_core.inputs import Inputs, in_batches
-from slowloop.ppo_core.losses import MAX_LOG_RATIO
+from slowloop.ppo_core.losses import MAX_LOG_RATIO, ActorLoss, CriticLoss
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.rollout import Rollout
-from slowloop.ppo_core.runners import Minibatch, Runner, runner_for
+from slowloop.ppo_core.runners import Minibatch, RecurrentRunner, RowLosses, Runner
 
 # From [outputs, rows] outputs and the rows' numbers: each row's loss, differentiated by the outputs and by log_std.
 Slopes = Callable[[Array, Array], tuple[Array, Array | None]]
@@ -63,6 +64,13 @@ class FastRunner(Runner):
     def all_outputs(self) -> Tensor:
         parts = [self._forward(part)[0] for part in in_batches(self._features, _CACHED_ROWS)]
         return torch.from_numpy(np.concatenate(parts, axis=1)).T
+
+    def gradient_of(self, losses: RowLosses) -> Callable[[Minibatch], None]:
+        if isinstance(losses, ActorLoss):
+            return partial(self.backward_by_hand, slopes=PolicySlopes(losses))
+        if isinstance(losses, CriticLoss):
+            return partial(self.backward_by_hand, slopes=value_slopes(losses.target.numpy()))
+        return super().gradient_of(losses)
 
     @np.errstate(all="ignore")
     def backward_by_hand(self, minibatch: Minibatch, slopes: Slopes) -> None:
@@ -123,33 +131,20 @@ def value_slopes(target: Array) -> Slopes:
 
 
 class PolicySlopes:
-    """Of `policy_loss` less the entropy bonus. Arrays have the rows last, where numpy is quickest."""
+    """Of `ActorLoss`. Arrays have the rows last, where numpy is quickest."""
 
-    def __init__(
-        self,
-        layout: ActionLayout,
-        log_std: Tensor,
-        actions: Actions,
-        parent_log_prob: Tensor,
-        weighted_advantage: Tensor,
-        clip: float,
-        entropy_bonus: float,
-    ) -> None:
-        self._count, self._log_std = layout.continuous_count, log_std.detach().numpy()[:, None]
-        self._choices = [
-            (
-                slice(self._count + part.start, self._count + part.stop),
-                np.arange(part.stop - part.start)[:, None],
-                chosen,
-            )
-            for part, chosen in zip(layout.logit_slices, actions.choices.numpy().T, strict=True)
-        ]
+    def __init__(self, loss: ActorLoss) -> None:
+        layout, actions = loss.layout, loss.actions
+        self._count, self._log_std = layout.continuous_count, loss.log_std.detach().numpy()[:, None]
+        parts = [slice(self._count + part.start, self._count + part.stop) for part in layout.logit_slices]
+        values = [np.arange(count)[:, None] for count in layout.choice_counts]
+        self._choices = list(zip(parts, values, actions.choices.numpy().T, strict=True))
         self._continuous, self._bound = actions.continuous.numpy().T.copy(), actions.bound.numpy().T.copy()
         self._any_clipped = bool(self._bound.any())
         self._masked = None if actions.mask is None else ~actions.mask.numpy().T
-        self._parent = (parent_log_prob + actions.log_scale).numpy()
-        self._gain = weighted_advantage.numpy()
-        self._clip, self._entropy_bonus = clip, entropy_bonus
+        self._parent = (loss.parent_log_prob + actions.log_scale).numpy()
+        self._gain = (loss.weight * loss.advantage).numpy()
+        self._clip, self._entropy_bonus = loss.clip, loss.entropy_bonus
 
     def __call__(self, outputs: Array, rows: Array) -> tuple[Array, Array | None]:
         log_ratio, slopes, count = -self._parent[rows], np.empty_like(outputs), self._count
@@ -160,8 +155,7 @@ class PolicySlopes:
             outputs[count:][self._masked[:, rows]] = MASKED_LOGIT
         bonus = np.zeros_like(outputs) if self._entropy_bonus else None
         for part, values, chosen in self._choices:
-            log_probs = outputs[part] - outputs[part].max(axis=0)
-            log_probs -= np.log(np.exp(log_probs).sum(axis=0))
+            log_probs = log_softmax(outputs[part], axis=0)
             probs, is_chosen = np.exp(log_probs), values == chosen[rows]
             log_ratio += (log_probs * is_chosen).sum(axis=0)
             slopes[part] = is_chosen - probs
@@ -180,7 +174,7 @@ class PolicySlopes:
         """The log-probability, and its slopes by the mean and by log_std."""
         precision = np.exp(-self._log_std)
         deviation = (self._continuous.take(rows, axis=1) - mean) * precision
-        terms = -0.5 * deviation * deviation - (self._log_std + LOG_SQRT_TWO_PI)
+        terms = log_density(deviation, self._log_std)
         pull, is_density = deviation, np.float32(1)
         if self._any_clipped:
             bound = self._bound.take(rows, axis=1)
@@ -194,6 +188,7 @@ class PolicySlopes:
 
 
 def fastest_runner(network: Network, inputs: Inputs, rollout: Rollout, sequence_length: int) -> Runner:
-    if inputs.kept is not None and not network.architecture.recurrent and network.device.type == "cpu":
-        return FastRunner(network, inputs, rollout)
-    return runner_for(network, inputs, rollout, sequence_length)
+    if network.architecture.recurrent:
+        return RecurrentRunner(network, inputs, rollout, sequence_length)
+    is_plain = inputs.kept is not None and network.device.type == "cpu"
+    return (FastRunner if is_plain else Runner)(network, inputs, rollout)

@@ -11,21 +11,19 @@ from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.settings.learning import PPOSettings
 from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.contract.spaces import Array
-from slowloop.ppo_core.advantages import estimate_advantages
-from slowloop.ppo_core.critic import CriticFit
 from slowloop.ppo_core.inputs import Inputs, batch_rows, in_batches
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.rollout import Rollout
+from slowloop.ppo_core.runners import Progress
 from slowloop.ppo_core.supervised import Fit, Goal, outputs_on, sample_of
+from slowloop.ppo_core.update import CriticFit
 
 GREATEST_WEIGHT = 20.0
-_LAMBDA = 0.95
-_CRITIC_ROUNDS = 40  # Each carries the values about 1 / (1 - _LAMBDA) steps further back.
+_CRITIC = {"gae_lambda": 0.95, "critic_learning_rate": 1e-3, "critic_weight_decay": 0.0}
+_CRITIC_ROUNDS = 40  # Each carries the values about 1 / (1 - gae_lambda) steps further back.
 _CRITIC_BATCHES, _SCORED_BATCHES = 16, 8  # Of `batch_rows`. More demonstrations than that are sampled.
 _CHECKS, _PATIENCE = 40, 8
-
-Progress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -55,10 +53,13 @@ def imitate(
         if valued.trains.any():
             metrics = _fit_critic(learner, valued, settings, ppo, generator, lambda share: progress(0.3 * share))
             if beta:
-                weight = marwil_weights(_advantages(learner, inputs, valued, ppo, generator), valued.trains, beta)
+                critic = CriticFit(learner, inputs, valued, ppo.model_copy(update=_CRITIC), generator)
+                weight = marwil_weights(critic.advantages_and_targets()[0], valued.trains, beta)
                 used = weight[rollout.trains]
                 metrics["effective_share"] = float(used.mean() ** 2 / np.mean(used**2))
-        cloning = _Cloning(learner, inputs, rollout, weight, settings, ppo, generator)
+        cloning = _Cloning(
+            learner, inputs, rollout, cloning_goal(learner, rollout, settings, weight), settings, ppo, generator
+        )
         scores, error = cloning.run(demonstrations.held_out, lambda share: progress(0.3 + 0.7 * share))
     std = np.minimum(np.maximum(error, settings.spread), greatest_std / learner.scaling["action.scale"])
     with torch.no_grad():
@@ -93,34 +94,29 @@ def cloning_goal(learner: Learner, rollout: Rollout, settings: PretrainSettings,
     return Goal(wanted, np.full(layout.continuous_count, settings.spread), tuple(layout.logit_slices), mask, weight)
 
 
+@dataclass(frozen=True)
 class _Cloning:
-    def __init__(
-        self,
-        learner: Learner,
-        inputs: Inputs,
-        rollout: Rollout,
-        weight: Array | None,
-        settings: PretrainSettings,
-        ppo: PPOSettings,
-        generator: np.random.Generator,
-    ) -> None:
-        self._learner, self._inputs, self._rollout, self._generator = learner, inputs, rollout, generator
-        self._settings, self._ppo = settings, ppo
-        self._goal = cloning_goal(learner, rollout, settings, weight)
+    learner: Learner
+    inputs: Inputs
+    rollout: Rollout
+    goal: Goal
+    settings: PretrainSettings
+    ppo: PPOSettings
+    generator: np.random.Generator
 
     def run(self, held_out: Array, progress: Progress) -> tuple[dict[str, float], Array]:
         """The scores, and each continuous element's typical error in the head's units."""
-        trains, rate = self._rollout.trains, self._settings.learning_rate
+        trains, rate = self.rollout.trains, self.settings.learning_rate
         predict, rows = self._predictor(held_out if held_out.any() else trains)
         fit = self._fit(trains & ~held_out)
-        budget = max(self._settings.minibatches, fit.minibatches_per_pass)
+        budget = max(self.settings.minibatches, fit.minibatches_per_pass)
         if not held_out.any():
             fit.settle(budget, rate, progress)
-            return {"minibatches": budget}, _scores(self._learner.layout, self._goal, predict(), rows)[1]
+            return {"minibatches": budget}, _scores(self.learner.layout, self.goal, predict(), rows)[1]
         used = self._until_it_stops_helping(
-            fit, budget, lambda: self._goal.mean_loss(predict(), rows), lambda share: progress(0.8 * share)
+            fit, budget, lambda: self.goal.mean_loss(predict(), rows), lambda share: progress(0.8 * share)
         )
-        scores, error = _scores(self._learner.layout, self._goal, predict(), rows)
+        scores, error = _scores(self.learner.layout, self.goal, predict(), rows)
         # With the score taken, the held-out episodes are too dear to go unused.
         more = math.ceil(used / 4)
         self._fit(trains).settle(more, rate / 3, lambda share: progress(0.8 + 0.2 * share))
@@ -128,10 +124,10 @@ class _Cloning:
 
     def _until_it_stops_helping(self, fit: Fit, budget: int, loss: Callable[[], float], progress: Progress) -> int:
         """Leaves the actor at its lowest loss, and returns how many minibatches that took."""
-        weights, every = self._learner.actor.flat, math.ceil(budget / _CHECKS)
+        weights, every = self.learner.actor.flat, math.ceil(budget / _CHECKS)
         lowest, best, used = math.inf, None, budget
         for done in range(1, budget + 1):
-            fit.step(self._settings.learning_rate * (1 - (done - 1) / budget))
+            fit.step(self.settings.learning_rate * (1 - (done - 1) / budget))
             progress(done / budget)
             if done % every and done < budget:
                 continue
@@ -144,18 +140,18 @@ class _Cloning:
         return used
 
     def _fit(self, trains: Array) -> Fit:
-        rollout = replace(self._rollout, trains=trains)
-        return Fit(self._learner.actor, self._inputs, rollout, self._goal, self._ppo, self._generator)
+        rollout = replace(self.rollout, trains=trains)
+        return Fit(self.learner.actor, self.inputs, rollout, self.goal, self.ppo, self.generator)
 
     def _predictor(self, scored: Array) -> tuple[Callable[[], Array], Array]:
         """A function that gives the actor's outputs on a sample of these rows, and the sample's rows."""
-        most = _SCORED_BATCHES * self._inputs.batch_rows
-        rollout = replace(self._rollout, trains=scored)
-        if not self._learner.architecture.recurrent:
+        most = _SCORED_BATCHES * self.inputs.batch_rows
+        rollout = replace(self.rollout, trains=scored)
+        if not self.learner.architecture.recurrent:
             rollout = replace(rollout, followed=np.zeros_like(scored))  # No row needs those before it.
-        sample, rows = sample_of(rollout, most, self._generator)
-        inputs, actor = self._learner.inputs(sample.obs), self._learner.actor
-        return lambda: outputs_on(actor, inputs, sample, self._ppo)[sample.trains], rows[sample.trains]
+        sample, rows = sample_of(rollout, most, self.generator)
+        inputs, actor = self.learner.inputs(sample.obs), self.learner.actor
+        return lambda: outputs_on(actor, inputs, sample, self.ppo)[sample.trains], rows[sample.trains]
 
 
 def _scores(layout: ActionLayout, goal: Goal, outputs: Array, rows: Array) -> tuple[dict[str, float], Array]:
@@ -194,16 +190,3 @@ def _fit_critic(
         critic.train(min(math.ceil(wanted_passes / rounds), 8))
         progress((done + 1) / rounds)
     return critic.metrics()
-
-
-_CRITIC = {"gae_lambda": _LAMBDA, "critic_learning_rate": 1e-3, "critic_weight_decay": 0.0}
-
-
-def _advantages(
-    learner: Learner, inputs: Inputs, rollout: Rollout, ppo: PPOSettings, generator: np.random.Generator
-) -> Array:
-    values = CriticFit(learner, inputs, rollout, ppo, generator).values()
-    discount = ppo.gamma if rollout.elapsed is None else ppo.gamma**rollout.elapsed
-    return estimate_advantages(
-        rollout.reward, values, rollout.terminated, rollout.trains, discount=discount, gae_lambda=_LAMBDA
-    )[0]

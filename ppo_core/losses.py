@@ -3,19 +3,55 @@
 Three policies meet here (decoupled PPO, arXiv:2110.00641). The *behaviour* policy chose the action, perhaps several
 versions ago. The *parent* is the policy at the start of this update. The third is the one being trained. On the
 parent's own data every weight below is 1, and the loss is that of textbook PPO (arXiv:1707.06347).
+
+`ActorLoss` and `CriticLoss` are the definition. A plain network on a CPU gets their gradients from `fast_mlp`, where
+they are derived by hand: change both together, or tests/ppo_core/test_fast_mlp.py fails.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Array
+from slowloop.ppo_core.distribution import Actions, Distribution
 
 # An older step's weight in the loss. Exact weights would leave a few steps to decide the whole update.
 LEAST_WEIGHT = 0.5
 GREATEST_WEIGHT = 2.0
 LEAST_SURPRISE = 0.01  # A rare reward is still worth following in the quiet rounds after it.
 MAX_LOG_RATIO = 20.0  # Keeps a wildly unlikely action from overflowing.
+
+
+@dataclass(frozen=True)
+class ActorLoss:
+    """The clipped surrogate, less a bonus for staying random. Called with the actor's outputs on some rows."""
+
+    layout: ActionLayout
+    log_std: Tensor
+    actions: Actions
+    parent_log_prob: Tensor
+    advantage: Tensor
+    weight: Tensor
+    clip: float
+    entropy_bonus: float
+
+    def __call__(self, outputs: Tensor, rows: Array) -> Tensor:
+        actions = self.actions[rows]
+        distribution = Distribution(self.layout, outputs, self.log_std, actions.mask)
+        log_prob = distribution.log_prob(actions)
+        losses = policy_loss(log_prob, self.parent_log_prob[rows], self.advantage[rows], self.weight[rows], self.clip)
+        return losses - self.entropy_bonus * distribution.entropy() if self.entropy_bonus else losses
+
+
+@dataclass(frozen=True)
+class CriticLoss:
+    target: Tensor
+
+    def __call__(self, outputs: Tensor, rows: Array) -> Tensor:
+        return value_loss(outputs[:, 0], self.target[rows])
 
 
 def policy_loss(log_prob: Tensor, parent_log_prob: Tensor, advantage: Tensor, weight: Tensor, clip: float) -> Tensor:

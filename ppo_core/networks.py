@@ -20,13 +20,10 @@ class Encoded(NamedTuple):
     images: Sequence[Tensor] = ()
 
 
-class Network:
+class Weights:
     """All weights are views of `flat`, and their gradients of `gradient`, so an optimiser step is a few calls."""
 
-    def __init__(
-        self, architecture: Architecture, tensors: Tensors, device: torch.device, dtype: torch.dtype = torch.float32
-    ) -> None:
-        self.architecture = architecture
+    def __init__(self, tensors: Tensors, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
         self.device = device
         learnt = {name: tensors[name] for name in sorted(tensors) if not name.startswith(_FIXED_PREFIXES)}
         self._shapes = {name: tensor.shape for name, tensor in learnt.items()}
@@ -46,6 +43,14 @@ class Network:
 
     def layer(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+
+
+class Network(Weights):
+    def __init__(
+        self, architecture: Architecture, tensors: Tensors, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        super().__init__(tensors, device, dtype)
+        self.architecture = architecture
 
     def first_layer(self) -> tuple[Tensor, Tensor]:
         """The weight and bias that read the features, which are that weight's first columns."""

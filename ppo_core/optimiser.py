@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from slowloop.contract.architecture import Tensors
-from slowloop.ppo_core.networks import Network
+from slowloop.ppo_core.networks import Weights
 
 MOMENTUM_DECAY = 0.9
 VARIANCE_DECAY = 0.999
@@ -14,7 +14,7 @@ EPSILON = 1e-5
 
 
 class Adam:
-    def __init__(self, network: Network, state: Tensors | None = None) -> None:
+    def __init__(self, network: Weights, state: Tensors | None = None) -> None:
         self._network = network
         self._momentum, self._variance = torch.zeros_like(network.flat), torch.zeros_like(network.flat)
         self.steps = 0
@@ -24,10 +24,8 @@ class Adam:
             self.steps = int(state["steps"].item())
 
     def tensors(self) -> Tensors:
-        moments = {"momentum": self._momentum, "variance": self._variance}
-        return {name: moment.cpu().numpy().copy() for name, moment in moments.items()} | {
-            "steps": np.array([self.steps])
-        }
+        momentum, variance = (moment.cpu().numpy().copy() for moment in (self._momentum, self._variance))
+        return {"momentum": momentum, "variance": variance, "steps": np.array([self.steps])}
 
     def step(self, learning_rate: float, max_gradient_norm: float, weight_decay: float = 0.0) -> None:
         """Follow `network.gradient`, shortened to the given norm if it is longer."""

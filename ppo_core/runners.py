@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,9 @@ class Runner:
             if progress and (drawn % 32 == 0 or drawn == count):
                 progress(drawn / count)
 
+    def gradient_of(self, losses: RowLosses) -> Callable[[Minibatch], None]:
+        return partial(self.backward, losses=losses)
+
     def backward(self, minibatch: Minibatch, losses: RowLosses) -> None:
         """Set `network.gradient` to that of the mean loss over the minibatch's training rows."""
         self.network.gradient.zero_()
@@ -112,9 +116,3 @@ class RecurrentRunner(Runner):
         states = unroll(self.network, self.inputs, grid, self._states[members])
         trains = real & self._trains[rows * real]
         return self.network.head(states[torch.from_numpy(trains)]), rows[trains]
-
-
-def runner_for(network: Network, inputs: Inputs, rollout: Rollout, sequence_length: int) -> Runner:
-    if network.architecture.recurrent:
-        return RecurrentRunner(network, inputs, rollout, sequence_length)
-    return Runner(network, inputs, rollout)

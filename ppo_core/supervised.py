@@ -17,7 +17,7 @@ from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.optimiser import Adam
 from slowloop.ppo_core.rollout import Rollout, Rows
-from slowloop.ppo_core.runners import Minibatch
+from slowloop.ppo_core.runners import Minibatch, Progress
 from slowloop.ppo_core.sequences import episode_starts
 
 _LEAST_MINIBATCHES_BETWEEN_REPLAYS = 25
@@ -87,7 +87,7 @@ class Fit:
             self._runner.backward(minibatch, self._with_the_same_slopes)
         self._optimiser.step(learning_rate, self._settings.max_gradient_norm)
 
-    def settle(self, minibatches: int, learning_rate: float, progress: Callable[[float], None]) -> None:
+    def settle(self, minibatches: int, learning_rate: float, progress: Progress) -> None:
         """Steps that shrink to nothing, so that the last minibatches leave no noise behind."""
         for done in range(minibatches):
             self.step(learning_rate * (1 - done / minibatches))

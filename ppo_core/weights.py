@@ -33,11 +33,7 @@ def weight_shapes(architecture: Architecture, outputs: int) -> dict[str, tuple[i
         for layer, (next_channels, kernel, stride) in enumerate(layers):
             shapes[f"conv.{image}.{layer}.weight"] = (next_channels, channels, kernel, kernel)
             shapes[f"conv.{image}.{layer}.bias"] = (next_channels,)
-            channels, rows, columns = (
-                next_channels,
-                side_after(rows, kernel, stride),
-                side_after(columns, kernel, stride),
-            )
+            channels, rows, columns = next_channels, *(side_after(side, kernel, stride) for side in (rows, columns))
         width += channels * rows * columns
     for layer, size in enumerate(architecture.hidden):
         shapes |= {f"body.{layer}.weight": (size, width), f"body.{layer}.bias": (size,)}

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from slowloop.contract.distribution import log_density, log_tail
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.audit.replay import Replay, log_tail
+from slowloop.pipeline.audit.replay import Replay
 
 ODDS = 2000
 THRESHOLD = math.log(ODDS)
@@ -82,14 +83,10 @@ _Element = tuple[bool, Array, Array, Array]
 def _elements(found: Replay) -> Iterator[_Element]:
     low, high = found.layout.low, found.layout.high
     for at in range(min(found.layout.continuous_count, _MOST_ELEMENTS)):
-        mean, std, side, residual = (
-            found.mean[:, at],
-            found.std[:, at],
-            found.side[:, at],
-            found.deviation[:, at].copy(),
-        )
+        mean, std, side = found.mean[:, at], found.std[:, at], found.side[:, at]
+        residual = found.deviation[:, at].copy()
         beyond = (side * residual)[side != 0].clip(max=30)  # A clipped draw counts as the mean of its tail.
-        residual[side != 0] = side[side != 0] * np.exp(-0.5 * beyond**2 - log_tail(beyond)) / math.sqrt(2 * math.pi)
+        residual[side != 0] = side[side != 0] * np.exp(log_density(beyond, np.zeros(1)) - log_tail(beyond))
         used = found.scored & (mean > low[at] - std) & (mean < high[at] + std)
         yield False, residual.clip(-8, 8) * used, used.astype(float), (mean - mean.mean()) / std
     for chosen, log_probs in zip(found.choices.T, found.choice_log_probs, strict=True):

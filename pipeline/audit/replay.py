@@ -1,6 +1,5 @@
 """An excerpt through the policies that it names."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from slowloop.contract.bundle import Bundle
+from slowloop.contract.distribution import ActionDistribution
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import StoreError, StoreUnreachableError
 from slowloop.contract.policy import Policy
@@ -71,29 +71,18 @@ class Replay:
 
     @cached_property
     def choice_log_probs(self) -> list[Array]:
-        shifted = [
-            self.logits[:, part] - self.logits[:, part].max(axis=1)[:, None] for part in self.layout.logit_slices
-        ]
-        return [logits - np.log(np.exp(logits).sum(axis=1))[:, None] for logits in shifted]
+        return self._distribution().choice_log_probs()
 
     @cached_property
     def log_prob(self) -> Array:
-        terms, clipped = -0.5 * self.deviation**2 - np.log(self.std * math.sqrt(2 * math.pi)), self.side != 0
-        terms[clipped] = log_tail((self.side * self.deviation)[clipped])
-        total: Array = terms.sum(axis=1)
-        for chosen, log_probs in zip(self.choices.T, self.choice_log_probs, strict=True):
-            total += log_probs[np.arange(len(chosen)), chosen]
-        return total
+        return self._distribution().log_prob_of_parts(self.continuous, self.choices)
 
     def tempered(self, factor: float) -> Self:
         """The same policies, exploring `factor` times as widely."""
         return replace(self, std=self.std * factor, logits=self.logits / factor**2)
 
-
-def log_tail(z: Array) -> Array:
-    """log P(a standard normal > z)."""
-    near = np.log(0.5 * np.fromiter(map(math.erfc, (z.clip(max=30).ravel() / math.sqrt(2)).tolist()), float, z.size))
-    return np.asarray(near.reshape(z.shape) - 0.5 * (z.clip(min=30) ** 2 - 900))
+    def _distribution(self) -> ActionDistribution:
+        return ActionDistribution(self.layout, self.mean, self.std, self.logits, None)
 
 
 def replay(excerpt: Excerpt, policies: Policies, layout: ActionLayout) -> Replay:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from slowloop.contract.architecture import Activation, Architecture, Tensors
+from slowloop.contract.distribution import log_softmax
 from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.network import Network
@@ -105,7 +106,7 @@ def _agree(found: Array, expected: Array, layout: ActionLayout) -> bool:
     """A softmax or log-softmax after the logits leaves the policy the same."""
     forms = [found]
     if len(layout.logit_slices) == 1 and not layout.continuous_count:
-        log_probs = found - np.logaddexp.reduce(found, axis=1, keepdims=True)
+        log_probs = log_softmax(found, axis=1)
         forms += [log_probs, np.exp(log_probs)]
     allowed = _TOLERANCE * (np.abs(found).max(axis=1, keepdims=True) + np.abs(found).mean())
     return any((np.abs(form - expected) <= allowed + 1e-6).all() for form in forms)

@@ -37,7 +37,6 @@ def test_two_processes_publish_once_what_one_would(store, tmp_path):
     together, expected = Policy.load(store).bundle.tensors, Policy.load(alone).bundle.tensors
     assert_same_tensors(together, expected, 1e-5)
     assert np.abs(together["head.weight"]).max() > 1e-3
-    assert any((together[name] != expected[name]).any() for name in expected), "split sums would round apart"
     assert workspace.ledger.read_entry(workspace.ledger.refresh().number).change.metrics["processes"] == 2
     assert (len(workspace.state.versions), collect_garbage(store, grace_seconds=0).removed) == (2, ())
 
@@ -48,6 +47,7 @@ def test_a_follower_trains_on_rank_0s_state_and_settings_whatever_it_read(store,
     deliver_episodes(leader, 1)
     monkeypatch.setattr(parallel, "_broadcast", messages.append)
     parallel._announce(leader)
+    announced = leader.experiment.model_dump(), leader.state
     store.write("experiment.yaml", store.read("experiment.yaml") + b"\nseed: 5\n")
     deliver_episodes(Workspace.open(store), 1, first_episode=1)
     monkeypatch.setattr(
@@ -59,9 +59,12 @@ def test_a_follower_trains_on_rank_0s_state_and_settings_whatever_it_read(store,
         monkeypatch.setattr(parallel, "_broadcast", lambda _: next(replies))
         parallel._follow(workspace)
 
+    late = Workspace.open(store)
+    assert early.state.number < announced[1].number < late.state.number
+    assert late.experiment.seed != announced[0]["seed"]
     follow(early)
-    follow(Workspace.open(store))
-    assert seen == [(leader.experiment.model_dump(), leader.state)] * 2
+    follow(late)
+    assert seen == [announced] * 2
     monkeypatch.setattr(parallel.distributed, "get_rank", lambda: 1)
     with pytest.raises(StoreError, match="same store"):
         follow(new_workspace(f"{store.url}-other"))

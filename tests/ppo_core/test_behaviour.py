@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from slowloop.contract.network import Network
-from slowloop.ppo_core.actor import ActorFit
 from slowloop.ppo_core.behaviour import behaviour_log_probs
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.start import initial_policy
+from slowloop.ppo_core.update import ActorFit
 from tests.support.rollouts import ACTIONS, OBSERVATIONS, experiment_of, learner_of, play, random_policy
 
 CPU = torch.device("cpu")

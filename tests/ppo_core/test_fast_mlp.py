@@ -1,13 +1,16 @@
+"""The hand-derived gradients against autograd of the written losses, which are the definition."""
+
 import numpy as np
 import pytest
 import torch
 
-from slowloop.ppo_core.actor import ActorFit
-from slowloop.ppo_core.fast_mlp import FastRunner, value_slopes
-from slowloop.ppo_core.losses import value_loss
+from slowloop.ppo_core import fast_mlp, losses
+from slowloop.ppo_core.distribution import Distribution
+from slowloop.ppo_core.fast_mlp import FastRunner
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.runners import Minibatch, Runner
-from tests.support.rollouts import ACTIONS, experiment_of, learner_of, play, random_policy
+from slowloop.ppo_core.update import ActorFit, update
+from tests.support.rollouts import ACTIONS, assert_same_tensors, experiment_of, learner_of, play, random_policy
 
 NETWORKS = [{}, {"hidden": [7, 9, 5], "activation": "relu"}, {"hidden": []}]
 
@@ -75,9 +78,40 @@ def test_the_value_gradient_and_outputs_are_autograds_over_several_chunks(networ
     fast, autograd = (kind(learner.critic, learner.inputs(rollout.obs), rollout) for kind in (FastRunner, Runner))
     torch.testing.assert_close(fast.all_outputs(), autograd.all_outputs())
 
-    minibatch, target = Minibatch(np.arange(1100), 1100), rollout.reward.astype(np.float32)
+    minibatch, loss = Minibatch(np.arange(1100), 1100), losses.CriticLoss(torch.tensor(rollout.reward).float())
+    assert fast.gradient_of(loss).func.__name__ == "backward_by_hand"
     assert_same_gradient(
-        learner.critic,
-        lambda: fast.backward_by_hand(minibatch, value_slopes(target)),
-        lambda: autograd.backward(minibatch, lambda out, rows: value_loss(out[:, 0], torch.tensor(target[rows]))),
+        learner.critic, lambda: fast.gradient_of(loss)(minibatch), lambda: autograd.backward(minibatch, loss)
     )
+
+
+def compare_whole_updates(monkeypatch):
+    experiment = experiment_of("vector", "dict", {"entropy_bonus": 0.1, "clip": 0.02, "full_round": None})
+    older, parent = random_policy(experiment, 1), random_policy(experiment, 2)
+    rollout, trained = play({0: older, 1: parent}, masks=True)[0], []
+    for runner in (FastRunner, Runner):
+        monkeypatch.setattr(fast_mlp, "FastRunner", runner)
+        update(learner := learner_of(parent), rollout, {0: older, 1: parent}, experiment.ppo, seed=0)
+        trained.append(learner.policy_tensors() | learner.state_tensors())
+    assert_same_tensors(*trained, 1e-4)
+
+
+def test_a_whole_update_by_hand_is_the_update_by_autograd(monkeypatch):
+    compare_whole_updates(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "altered"),
+    [
+        (losses, "policy_loss", lambda written: lambda *given: -written(*given)),
+        (losses, "policy_loss", lambda written: lambda *given: written(*given[:4], 2 * given[4])),
+        (losses, "policy_loss", lambda written: lambda *given: written(*given[:3], 1, given[4])),
+        (losses, "value_loss", lambda written: lambda *given: written(*given) ** 2),
+        (Distribution, "entropy", lambda written: lambda self: 0 * written(self)),
+    ],
+    ids=["negated", "wider clip", "no weight", "value", "entropy"],
+)
+def test_changing_a_written_loss_alone_is_caught(monkeypatch, owner, name, altered):
+    monkeypatch.setattr(owner, name, altered(getattr(owner, name)))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        compare_whole_updates(monkeypatch)

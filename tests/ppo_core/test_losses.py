@@ -6,13 +6,13 @@ import pytest
 import torch
 from stable_baselines3 import PPO
 
-from slowloop.ppo_core.actor import ActorFit
 from slowloop.ppo_core.advantages import estimate_advantages
 from slowloop.ppo_core.losses import importance_weights, loss_weights, standardised, value_loss
 from slowloop.ppo_core.optimiser import Adam
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Minibatch, Runner
 from slowloop.ppo_core.start import initial_policy
+from slowloop.ppo_core.update import ActorFit
 from tests.support.rollouts import experiment_of, learner_of, random_policy
 
 STEPS = 128

@@ -10,10 +10,9 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.network import Network
 from slowloop.contract.settings.learning import PPOSettings
 from slowloop.ppo_core import inputs
-from slowloop.ppo_core.critic import CriticFit
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.start import initial_policy
-from slowloop.ppo_core.update import update
+from slowloop.ppo_core.update import CriticFit, update
 from tests.support.rollouts import ACTIONS, assert_same_tensors, experiment_of, learner_of, play, random_policy
 
 KINDS = [("vector", None), ("vector", "lstm"), ("discrete", "gru"), ("dict", None), ("image", "gru")]

@@ -91,12 +91,12 @@ def read_or_refuse(key, data, *, by_a_check):
     try:
         steps = parse_file(key, data, EXPERIMENT).steps
     except FileIncompleteError:
-        return
+        return None
     except FileRefusedError as error:
         if by_a_check and error.__cause__ is not None:
             raise AssertionError(data) from error.__cause__
         str(error).encode()
-        return
+        return None
     identities = set(zip(steps.kind, steps.source, steps.episode, steps.step, strict=True))
     assert {len(identities), *map(len, steps.arrays().values()), *map(len, steps.extras.values())} == {len(steps)}
     assert all_finite(EXPERIMENT.observation, steps.obs).all()
@@ -104,13 +104,24 @@ def read_or_refuse(key, data, *, by_a_check):
     assert not np.isinf(steps.reward).any()
     assert (np.diff(steps.kind) >= 0).all()
     pq.write_table(pa.table(steps.extras), io.BytesIO())
+    return steps
 
 
 @pytest.mark.parametrize("key", WHOLE)
 def test_damaged_bytes(key):
-    rng = random.Random(key)
-    for _ in range(TRIES if key in TEXT else TRIES // 4):
-        read_or_refuse(key, damaged(WHOLE[key], rng), by_a_check=key in TEXT)
+    rng, whole = random.Random(key), read_or_refuse(key, WHOLE[key], by_a_check=True)
+    assert whole.is_step.sum() == (100 if key == "long.jsonl" else len(ROWS))
+    copies = (damaged(WHOLE[key], rng) for _ in range(TRIES if key in TEXT else TRIES // 4))
+    outcomes = [read_or_refuse(key, data, by_a_check=key in TEXT) for data in copies]
+    accepted = [steps for steps in outcomes if steps is not None]
+    assert len(accepted) < len(outcomes), "no damage was noticed"
+    if key.endswith((".gz", ".xlsx", ".npz")):  # They carry checksums, so no changed number may get through.
+        for steps in accepted:
+            kept = np.flatnonzero(steps.is_step)
+            for name in ("obs", "action", "reward"):
+                np.testing.assert_array_equal(getattr(steps, name)[kept], getattr(whole, name)[kept])
+    elif key in TEXT:
+        assert accepted, "nothing was accepted, so nothing was checked"
 
 
 @pytest.mark.parametrize(
@@ -123,13 +134,20 @@ def test_arrow_and_python_agree_on_damaged_text(monkeypatch, key, module, fast_p
         except (FileRefusedError, FileIncompleteError) as error:
             return type(error)
 
-    rng = random.Random(1)
+    def watched(*arguments):
+        answers.append(read_fast(*arguments))
+        return answers[-1]
+
+    rng, answers, read_fast = random.Random(1), [], getattr(module, fast_path)
+    monkeypatch.setattr(module, fast_path, watched)
+    monkeypatch.setattr(json_text, "_SMALL_BLOCK_BYTES", 256)  # Python reads the first block.
     for _ in range(TRIES):
         data = damaged(WHOLE[key], rng)
         with monkeypatch.context() as patch:
             patch.setattr(module, fast_path, lambda *_: None)
             expected = outcome(data)
         assert outcome(data) == expected, data
+    assert sum(answer is not None for answer in answers) >= TRIES // 10, "Arrow hardly ran"
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "csv", "slowloop.jsonl"])
