@@ -1,6 +1,8 @@
 """Arguments that several commands share."""
 
 import argparse
+import functools
+import math
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -27,15 +29,13 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--until", metavar="TIME", help="the same; this moment itself is left out")
 
 
-def positive_int(text: str) -> int:
-    return _whole_number(text, least=1)
-
-
-def non_negative_int(text: str) -> int:
-    return _whole_number(text, least=0)
-
-
-def _whole_number(text: str, least: int) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"give a whole number from {least} up, not {text!r}")
+def _whole_number(text: str, least: int, most: float = math.inf) -> int:
+    if not text.strip().isdecimal() or not least <= int(text) <= most:
+        upper = "up" if most == math.inf else f"to {most}"
+        raise argparse.ArgumentTypeError(f"give a whole number from {least} {upper}, not {text!r}")
     return int(text)
+
+
+positive_int = functools.partial(_whole_number, least=1)
+non_negative_int = functools.partial(_whole_number, least=0)
+port = functools.partial(_whole_number, least=1, most=65535)

@@ -6,13 +6,11 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from slowloop.cli.text import counted
-from slowloop.contract.durations import parse_duration
+from slowloop.cli.arguments import port as port
+from slowloop.contract.durations import SECONDS_PER_DAY, seconds
 
 if TYPE_CHECKING:
     from slowloop.pipeline.workspace import Workspace
-
-_LONGEST_SECONDS = 366 * 86400
 
 
 def add_stores(parser: argparse.ArgumentParser) -> None:
@@ -31,33 +29,10 @@ def add_poll(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--poll", type=seconds, metavar="TIME", help=text)
 
 
-def seconds(text: str) -> float:
-    try:
-        value = float(parse_duration(text))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    if value > _LONGEST_SECONDS:
-        raise argparse.ArgumentTypeError(f"give a year or less, not {text!r}")
-    return value
-
-
-def spoken(length: float) -> str:
-    for unit, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if length % size == 0:
-            return counted(int(length // size), unit)
-    return f"{length:,.10g} s"
-
-
 def interval(text: str) -> float:
-    if seconds(text) < 1:
-        raise argparse.ArgumentTypeError(f"give a second or more, not {text!r}")
-    return seconds(text)
-
-
-def port(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**16:
-        raise argparse.ArgumentTypeError(f"give a port from 1 to 65535, not {text!r}")
-    return int(text)
+    if not 1 <= (length := seconds(text)) <= 366 * SECONDS_PER_DAY:
+        raise argparse.ArgumentTypeError(f"give from a second to a year, not {text!r}")
+    return length
 
 
 def open_all(stores: Sequence[str]) -> list["Workspace"]:

@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Sequence
 
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -15,10 +17,13 @@ def number(value: float | None) -> str:
 
 
 def ago(seconds: float) -> str:
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if seconds >= 2 * length:
-            return f"{counted(int(seconds // length), unit)} ago"
-    return f"{counted(max(int(seconds), 0), 'second')} ago"
+    unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
+    return f"{counted(max(int(seconds // length), 0), unit)} ago"
+
+
+def spoken(seconds: float) -> str:
+    whole = (counted(int(seconds // length), unit) for unit, length in _UNITS if seconds % length == 0)
+    return next(whole, f"{seconds:,.10g} s")
 
 
 def bar(done: int, total: int, width: int = 20) -> str:

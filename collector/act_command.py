@@ -21,7 +21,7 @@ from slowloop.collector import background
 from slowloop.collector.link import PATIENCE_SECONDS
 from slowloop.collector.requests import KEYS, Message, answer, ends_an_episode, parse_json
 from slowloop.collector.rig import Collector, link_of
-from slowloop.contract.durations import parse_duration
+from slowloop.contract.durations import seconds
 from slowloop.contract.errors import SlowloopError, UsageError
 from slowloop.contract.store import FolderStore, Store, open_store
 
@@ -63,13 +63,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--sync-every", type=seconds, metavar="TIME", help="such as 10m; default: every call, or 60s with --stream")
     add("--name", help="starts the name of this workdir's source")
     add("--seed", type=int, metavar="S", help="makes the draws reproducible")
-
-
-def seconds(text: str) -> float:
-    try:
-        return float(parse_duration(text))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def run(args: argparse.Namespace) -> None:

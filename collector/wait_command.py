@@ -8,8 +8,8 @@ import logging
 import math
 import time
 
-from slowloop.collector.act_command import seconds
 from slowloop.collector.link import PATIENCE_SECONDS, read_pointer
+from slowloop.contract.durations import seconds
 from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError
 from slowloop.contract.store import FolderStore, Store, open_store
 

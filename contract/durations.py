@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+SECONDS_PER_DAY = 86400
+_UNIT_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": SECONDS_PER_DAY, "w": 7 * SECONDS_PER_DAY}
 
 
 def parse_duration(value: Any) -> Any:
@@ -14,3 +15,13 @@ def parse_duration(value: Any) -> Any:
     if match is None:
         raise ValueError(f"{value!r} is not a duration. Write it as 90s, 15m, 12h or 7d")
     return float(match[1]) * _UNIT_SECONDS[match[2] or "s"]
+
+
+def seconds(text: str) -> float:
+    """As the type of a command's flag."""
+    from argparse import ArgumentTypeError
+
+    try:
+        return float(parse_duration(text))
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None

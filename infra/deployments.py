@@ -12,7 +12,7 @@ from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
-from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions, State, WorkerStatus
+from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions, FlowRun, State, WorkerStatus
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.events import DeploymentEventTrigger
@@ -153,8 +153,11 @@ def loop_deployments(client: SyncPrefectClient) -> list[DeploymentResponse]:
     return found
 
 
-def due_by_now() -> filters.FlowRunFilterExpectedStartTime:
-    return filters.FlowRunFilterExpectedStartTime.model_validate({"before_": datetime.datetime.now(datetime.UTC)})
+def due_runs(client: SyncPrefectClient, **conditions: Any) -> list[FlowRun]:
+    """Scheduled runs whose time has come. The conditions are more fields of a FlowRunFilter."""
+    now = datetime.datetime.now(datetime.UTC)
+    conditions |= {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": now}}
+    return client.read_flow_runs(flow_run_filter=filters.FlowRunFilter.model_validate(conditions))
 
 
 def create_process_pool(client: SyncPrefectClient, name: str) -> None:

@@ -150,6 +150,7 @@ def _quiet_console() -> Iterator[None]:
 
 
 def _flush() -> None:
+    """Prefect has no public call that sends its queued events, and the server may be about to end."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

@@ -47,7 +47,7 @@ def main() -> None:
 
 
 def _create_tables(path: Path) -> None:
-    """As they are now: a hundred migrations would take seconds to reach the same place."""
+    """From Prefect's own models, which it does not promise. Its public way, the migrations, takes seconds a run."""
     import sqlalchemy
     from prefect.server.database.orm_models import Base
 

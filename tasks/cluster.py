@@ -11,7 +11,7 @@ from slowloop.contract.errors import StoreUnreachableError, UsageError
 from slowloop.infra import environment
 from slowloop.infra.prefect_session import is_temporary
 from slowloop.pipeline.intake.arrivals import Arrival
-from slowloop.pipeline.intake.reading import BATCH_BYTES, BATCH_FILES, Reading, read_file
+from slowloop.pipeline.intake.reading import BATCH_BYTES, BATCH_FILES, Reading, read_batch
 from slowloop.pipeline.workspace import Workspace
 from slowloop.tasks.stage import stage
 
@@ -31,18 +31,13 @@ class Share:
         self.readings: list[Reading] = []
 
 
-@stage("read a share")
-def read_share(store: str, share: Share) -> Share:
-    return _read_share(store, share)
-
-
 def _read_share(store: str, share: Share) -> Share:
-    workspace, result, size = Workspace.open(store), Share(share.arrivals, share.most_bytes), 0
-    for arrival in share.arrivals:
-        result.readings.append(read_file(workspace, arrival))
-        if (size := size + result.readings[-1].size_bytes) >= share.most_bytes:
-            break
-    return result
+    read = Share(share.arrivals, share.most_bytes)
+    read.readings = read_batch(Workspace.open(store), share.arrivals, share.most_bytes)
+    return read
+
+
+read_share = stage("read a share")(_read_share)
 
 
 class Cluster:

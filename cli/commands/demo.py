@@ -29,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.charts import save_learning_curves
     from slowloop.contract.gym_envs import space_settings
     from slowloop.infra.prefect_session import prefect_session
     from slowloop.infra.tracking import ui_command
+    from slowloop.pipeline.charts import save_learning_curves
     from slowloop.pipeline.creation import create_experiment
 
     started = time.monotonic()

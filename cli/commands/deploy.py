@@ -12,7 +12,8 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from slowloop.cli import arguments, serving
-from slowloop.cli.text import show
+from slowloop.cli.text import show, spoken
+from slowloop.contract.durations import seconds
 from slowloop.contract.errors import SlowloopError, UsageError
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--preflight-timeout",
-        type=serving.seconds,
+        type=seconds,
         default="5m",
         metavar="TIME",
         help="how long to wait for the preflight; 0 queues it and goes on (default: 5m)",
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
             lines = _preflight(deployer, args)
             deployment = deployer.deploy_loop(run_loop, schedule)
             deployer.deploy(run_pretraining)
-        when = f'at "{args.cron}" ({args.timezone})' if args.cron else f"every {serving.spoken(args.every)}"
+        when = f'at "{args.cron}" ({args.timezone})' if args.cron else f"every {spoken(args.every)}"
         lines += [
             f"Deployed slowloop/{deployer.name} in the work pool {args.pool}. It runs {when}.",
             environment.without_secrets(url_for("deployment", obj_id=deployment) or ""),
@@ -102,7 +103,7 @@ def _preflight(deployer: "Deployer", args: argparse.Namespace) -> list[str]:
         ]
     if state is None:
         raise SlowloopError(
-            f"The preflight has not ended after {serving.spoken(wait)}, so the loop was not deployed. "
+            f"The preflight has not ended after {spoken(wait)}, so the loop was not deployed. "
             "Look at the worker, or give a longer --preflight-timeout."
         )
     if not state.is_completed():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from slowloop.cli import arguments
 from slowloop.cli.text import counted, show
-from slowloop.contract.durations import parse_duration
+from slowloop.contract.durations import seconds
 
 if TYPE_CHECKING:
     from slowloop.pipeline.garbage import Garbage
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="list what would be removed, and remove nothing")
     parser.add_argument(
         "--grace",
-        type=_duration,
+        type=seconds,
         metavar="DURATION",
         help="spare what was written or replaced this recently; it must outlast any run in progress (default: 24h)",
     )
@@ -47,10 +47,3 @@ def run(args: argparse.Namespace) -> None:
 
 def _amount(files: "tuple[Garbage, ...]") -> str:
     return f"{counted(len(files), 'file')} ({sum(file.size_bytes for file in files) / 1e6:,.2f} MB)"
-
-
-def _duration(text: str) -> float:
-    try:
-        return float(parse_duration(text))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from slowloop.cli import arguments
 from slowloop.cli.text import columns, number, show
 from slowloop.contract import UsageError
+from slowloop.contract.durations import seconds
 
 if TYPE_CHECKING:
     from slowloop.pipeline.simulation.rehearsal import Plan, Trial
@@ -28,7 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seeds", metavar="N", type=count, default=3, help="trials of each variant; default: 3")
     parser.add_argument("--steps", metavar="N", type=count, default=20_000, help="a trial's budget; default: 20000")
     parser.add_argument("--episodes", metavar="N", type=count, default=10, help="to score a version; default: 10")
-    parser.add_argument("--step-time", metavar="TIME", help="how long a real step takes, such as 90s or 1h")
+    parser.add_argument(
+        "--step-time", metavar="TIME", type=seconds, help="how long a real step takes, such as 90s or 1h"
+    )
     parser.add_argument(
         "--vary", action="append", default=[], metavar="KEY=A,B", help="values to compare; several give every mix"
     )
@@ -38,10 +41,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.charts import save_learning_curves
+    from slowloop.pipeline.charts import save_learning_curves
     from slowloop.pipeline.simulation.rehearsal import summarise
 
-    step_seconds, plans = _step_seconds(args.step_time), _plans(args)
+    step_seconds, plans = args.step_time, _plans(args)
     first = next(iter(plans.values()))[0]
     try:
         args.out.mkdir(parents=True, exist_ok=True)
@@ -64,15 +67,6 @@ def run(args: argparse.Namespace) -> None:
     ]
     aim = "Give --target to count the steps to a return." if first.target is None else f"Target: {first.target:g}."
     show([*columns([header, *rows], left=1), f"{aim} Learning curves: {picture}", *logged])
-
-
-def _step_seconds(text: str | None) -> float | None:
-    from slowloop.contract.durations import parse_duration
-
-    try:
-        return None if text is None else float(parse_duration(text))
-    except ValueError as error:
-        raise UsageError(f"--step-time: {error}.") from None
 
 
 def _plans(args: argparse.Namespace) -> "dict[str, list[Plan]]":

@@ -58,13 +58,9 @@ class S3Store(Store):
     def _get(self, key: str, **request: str) -> bytes:
         from fsspec.asyn import sync
 
-        async def fetch() -> bytes:
-            response = await self._s3._call_s3("get_object", **self._address(key), **request)
-            async with response["Body"] as body:
-                return bytes(await body.read())
-
         with self._errors(key):
-            return bytes(sync(self._s3.loop, fetch))
+            response = self._s3.call_s3("get_object", **self._address(key), **request)
+            return bytes(sync(self._s3.loop, response["Body"].read))
 
     def write(self, key: str, data: bytes) -> None:
         with self._errors(key, writing=True):

@@ -4,12 +4,10 @@ import logging
 import time
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas import filters
-from prefect.client.schemas.objects import StateType
 from prefect.events import Event, Resource
 
 from slowloop.infra import events
-from slowloop.infra.deployments import due_by_now, loop_deployments
+from slowloop.infra.deployments import due_runs, loop_deployments
 from slowloop.infra.identity import address_of
 from slowloop.pipeline.workspace import Workspace
 
@@ -31,14 +29,8 @@ class PrefectAnnouncer:
             own = [each for each in loop_deployments(client) if each.parameters.get("store") == self._address]
             if not own:
                 raise LookupError("no deployment names this store. Run `slowloop deploy` on it.")
-            if any(each.global_concurrency_limit and each.global_concurrency_limit.active_slots for each in own):
-                return True
-            about_to_go = filters.FlowRunFilter(
-                deployment_id=filters.FlowRunFilterDeploymentId(any_=[each.id for each in own]),
-                state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=[StateType.SCHEDULED])),
-                expected_start_time=due_by_now(),
-            )
-            return bool(client.read_flow_runs(flow_run_filter=about_to_go, limit=1))
+            going = any(each.global_concurrency_limit and each.global_concurrency_limit.active_slots for each in own)
+            return going or bool(due_runs(client, deployment_id={"any_": [each.id for each in own]}))
 
     def announce(self, files: int) -> None:
         """By a request of its own: `emit_event` would not say if it failed."""

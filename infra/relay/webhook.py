@@ -87,8 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
         """For health checks, and for MinIO, which tries a target before it sends."""
         self._answer(HTTPStatus.OK)
 
-    def do_HEAD(self) -> None:
-        self._answer(HTTPStatus.OK)
+    do_HEAD = do_GET  # noqa: N815
 
     def do_POST(self) -> None:
         self._answer(self._receive())

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import filters
-from prefect.client.schemas.objects import StateType
 from prefect.states import Crashed
 
-from slowloop.infra.deployments import due_by_now, loop_deployments
+from slowloop.infra.deployments import due_runs, loop_deployments
 from slowloop.infra.stack import POOL, TAG
 
 
 def restart_lost_runs() -> None:
     """With no worker alive, no run is. Left alone, one would hold its deployment's slot for five minutes."""
-    begun = filters.FlowRunFilter(state=_in_state(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING))
+    begun = filters.FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}})
     in_pool = filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[POOL]))
     with get_client(sync_client=True) as client:
         loops = {each.id for each in loop_deployments(client)}
@@ -25,13 +24,8 @@ def restart_lost_runs() -> None:
 
 def drop_missed_runs() -> None:
     """The relay announces whatever came meanwhile, so one run does the work of all that were scheduled."""
-    missed = filters.FlowRunFilter(
-        state=_in_state(StateType.SCHEDULED),
-        expected_start_time=due_by_now(),
-        tags=filters.FlowRunFilterTags(all_=[TAG, "auto-scheduled"]),
-    )
     with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(flow_run_filter=missed):
+        for run in due_runs(client, tags={"all_": [TAG, "auto-scheduled"]}):
             client.delete_flow_run(run.id)
 
 
@@ -40,7 +34,3 @@ def pause_all_but(deployed: Sequence[str]) -> None:
         for deployment in loop_deployments(client):
             if TAG in deployment.tags and deployment.name not in deployed:
                 client.pause_deployment(deployment.id)
-
-
-def _in_state(*types: StateType) -> filters.FlowRunFilterState:
-    return filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(types)))

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
+from slowloop.contract.durations import SECONDS_PER_DAY
 from slowloop.infra.tracking.server import TrackingServer
 from slowloop.pipeline.simulation.rehearsal import Trial
 
 _KEY = "slowloop.trial"
-_METRICS_PER_CALL = 800
 
 
 def log_trials(name: str, variants: dict[str, list[Trial]], step_seconds: float | None) -> str:
@@ -43,11 +43,11 @@ def _log_trial(client: Any, experiment: str, label: str, trial: Trial, step_seco
     metrics = [Metric("return", score, now, steps) for steps, score in trial.curve]
     if math.isfinite(needed := trial.steps_to_target):
         metrics.append(Metric("steps_to_target", needed, now, 0))
-        metrics += [Metric("rig_days_to_target", needed * step_seconds / 86400, now, 0)] if step_seconds else []
-    for start in range(0, len(metrics), _METRICS_PER_CALL):
-        client.log_batch(run, metrics[start : start + _METRICS_PER_CALL])
+        metrics += (
+            [Metric("rig_days_to_target", needed * step_seconds / SECONDS_PER_DAY, now, 0)] if step_seconds else []
+        )
     chosen = {"variant": label, "env": plan.env, "seed": plan.seed, "target": plan.target, "max_steps": plan.max_steps}
-    client.log_batch(run, params=[Param(name, str(value)) for name, value in chosen.items()])
+    client.log_batch(run, metrics, [Param(name, str(value)) for name, value in chosen.items()])
     client.log_dict(run, plan.settings, "settings.json")
     client.set_tag(run, _KEY, key)
     client.set_terminated(run)

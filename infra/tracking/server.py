@@ -107,12 +107,8 @@ class TrackingServer:
                 pairs = [(each["alias"], each["version"]) for each in found.get("aliases", ())]
             elif self.sqlite_file is None:
                 return None
-            elif not self.sqlite_file.exists():
-                return {}
             else:
-                with contextlib.closing(sqlite3.connect(f"{self.sqlite_file.as_uri()}?mode=ro", uri=True)) as database:
-                    query = "SELECT alias, version FROM registered_model_aliases WHERE name = ?"
-                    pairs = database.execute(query, (model,)).fetchall()
+                pairs = _aliases_in_database(self.sqlite_file, model) if self.sqlite_file.exists() else []
         except urllib.error.HTTPError as error:
             return {} if error.code == 404 else None
         except (OSError, ValueError, KeyError, sqlite3.Error):
@@ -136,7 +132,10 @@ class TrackingServer:
                 logger.setLevel(level or logging.INFO)
 
     def create_database(self) -> None:
-        """Under a lock and another name, because MLflow's migrations survive neither a race nor a crash."""
+        """Under a lock and another name, because MLflow's migrations survive neither a race nor a crash.
+
+        MLflow's client cannot close the file that it made, so this takes the class behind it.
+        """
         path = self.sqlite_file
         if path is None or path.exists():
             return
@@ -163,3 +162,9 @@ class TrackingServer:
             request.add_unredirected_header(name, value)
         with urllib.request.urlopen(request, timeout=PROBE_SECONDS) as response:
             return bytes(response.read())
+
+
+def _aliases_in_database(path: Path, model: str) -> list[tuple[str, int]]:
+    """The table is MLflow's own affair, but its client takes seconds to import, and an idle run asks each time."""
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+        return db.execute("SELECT alias, version FROM registered_model_aliases WHERE name = ?", (model,)).fetchall()

@@ -18,7 +18,6 @@ from slowloop.pipeline.releases.publishing import export_files_of
 from slowloop.pipeline.workspace import Workspace
 
 NOTE = "mlflow.note.content"
-_MOST_PARAMETERS_A_CALL = 100
 
 
 def log_update(workspace: Workspace, records: Records, parent_run: str, entry: Entry, update: Update) -> None:
@@ -28,8 +27,12 @@ def log_update(workspace: Workspace, records: Records, parent_run: str, entry: E
     run_id = records.run(entry.number, name, started, {"mlflow.parentRunId": parent_run}).info.run_id
     known = workspace.state.files
     warnings = [each.describe(short_name(key)) for key in update.files if key in known for each in known[key].warnings]
-    tags = {NOTE: _describe(update, warnings), "flow_run": update.run, "held_back": update.held_back}
-    tags |= {"note": update.note}
+    tags = {
+        NOTE: _describe(update, warnings),
+        "flow_run": update.run,
+        "held_back": update.held_back,
+        "note": update.note,
+    }
     if version is not None:
         tags |= {POLICY_VERSION: str(version.bundle.version), "origin": version.origin}
         tags |= {"trained_from": "" if version.parent is None else str(version.parent)}
@@ -84,9 +87,7 @@ def register(
 
 
 def log_settings(records: Records, run_id: str, settings: dict[str, Any]) -> None:
-    parameters = [Param(key, value) for key, value in _flattened(settings)]
-    for start in range(0, len(parameters), _MOST_PARAMETERS_A_CALL):
-        records.client.log_batch(run_id, params=parameters[start : start + _MOST_PARAMETERS_A_CALL])
+    records.client.log_batch(run_id, params=[Param(key, value) for key, value in _flattened(settings)])
 
 
 def as_json(value: object) -> bytes:

@@ -8,7 +8,7 @@ from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Space, leaves
 
 
-def csv_header(architecture: Architecture) -> str:
+def csv_header(architecture: Architecture, *more: str) -> str:
     names = [
         "episode",
         "step",
@@ -16,7 +16,7 @@ def csv_header(architecture: Architecture) -> str:
         *_columns("action", architecture.action),
         *_columns("applied_action", architecture.action),
         *(f"action_mask_{index}" for index in range(ActionLayout(architecture.action).logit_count)),
-        *("reward", "terminated", "truncated", "policy_version", "train", "explore", "logp"),
+        *("reward", "terminated", "truncated", "policy_version", "train", "explore", "logp", *more),
     ]
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(names)

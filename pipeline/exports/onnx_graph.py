@@ -78,5 +78,9 @@ class Graph:
         return str(self._constants[-1].name)
 
 
+def single(values: Array) -> Array:
+    return values.astype(np.float32)
+
+
 def _describe(name: str, dtype: str, shape: list[Any]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

@@ -5,7 +5,7 @@ import numpy as np
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.spaces import Array, Box, Leaf, LeafPath, MultiBinary, leaves
 from slowloop.pipeline.exports.flat import dense_layers
-from slowloop.pipeline.exports.onnx_graph import Graph
+from slowloop.pipeline.exports.onnx_graph import Graph, single
 
 
 def value_name(column: str, path: LeafPath) -> str:
@@ -39,8 +39,8 @@ def _embed(graph: Graph, bundle: Bundle) -> str:
             centred = graph.cast(graph.op("Sub", graph.cast(value, "float64"), mean), "float32")
         else:  # The mean in two halves: one float32 is too coarse for a reading such as 101325 +- 2.
             coarse = mean.astype(np.float32)
-            centred = graph.op("Sub", graph.op("Sub", graph.cast(value, "float32"), coarse), _single(mean - coarse))
-        scaled, limit = graph.op("Div", centred, _single(std)), bundle.architecture.observation_clip
+            centred = graph.op("Sub", graph.op("Sub", graph.cast(value, "float32"), coarse), single(mean - coarse))
+        scaled, limit = graph.op("Div", centred, single(std)), bundle.architecture.observation_clip
         features.append(scaled if limit is None else graph.clip(scaled, -float(limit), float(limit)))
     return graph.join(features + images)
 
@@ -88,7 +88,3 @@ def _remember(graph: Graph, bundle: Bundle, inputs: str) -> tuple[str, str]:
 
 def _dense(graph: Graph, inputs: str, layer: tuple[Array, Array]) -> str:
     return graph.op("Gemm", inputs, *layer, transB=1)
-
-
-def _single(values: Array) -> Array:
-    return values.astype(np.float32)

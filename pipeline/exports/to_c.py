@@ -31,6 +31,7 @@ def files(bundle: Bundle) -> dict[str, bytes]:
     content += np.concatenate([*numbers.values()]).astype("<f8").tobytes() + weights.astype("<f4").tobytes()
     content += struct.pack("<I", zlib.crc32(content))
     values = shape | {"format": EXPORT_FORMAT, "shape_id": f"0x{shape_id:08x}u", "file_size": len(content)}
+    values["csv_timed_header"] = _string(csv_header(bundle.architecture, "time"))
     built_in = {
         "version": bundle.version,
         "numbers": "\n".join(f"        .{name} = {{\n{_list(each, 12)}\n        }}," for name, each in numbers.items()),

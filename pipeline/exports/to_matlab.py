@@ -9,7 +9,7 @@ from slowloop.pipeline.exports.csv_header import csv_header
 from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layers, elements, template
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
 
-_FUNCTIONS = ("act", "begin", "csv_closing_row", "csv_row", "log_prob", "peek", "selftest", "stored")
+_FUNCTIONS = ("act", "begin", "csv_add_time", "csv_closing_row", "csv_row", "log_prob", "peek", "selftest", "stored")
 _KIND_LETTERS = {"float32": "f", "float64": "d", "integer": "i", "bit": "b", "choice": "c"}
 
 
@@ -24,6 +24,7 @@ def files(bundle: Bundle) -> dict[str, bytes]:
         "state_size": architecture.state_size,
         "mask_size": ActionLayout(architecture.action).logit_count,
         "csv_header": f"[{_text(csv_header(architecture).removesuffix(chr(10)))}, char(10)]",
+        "csv_timed_header": "[policy.csv_header(1:end - 1), ',time', char(10)]",
         **_space("obs", architecture.observation),
         **_space("action", architecture.action),
         **{name: _matrix(values) for name, values in constants(bundle).items()},

@@ -11,7 +11,7 @@ from slowloop.contract.guards import Guards, flat_bounds
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.contract.spaces import Array, Box, Space, leaf_values, leaves
 from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, guards_of, template, unflatten
-from slowloop.pipeline.exports.onnx_graph import Graph
+from slowloop.pipeline.exports.onnx_graph import Graph, single
 from slowloop.pipeline.exports.onnx_network import head_outputs, value_name
 from slowloop.pipeline.exports.to_json import plain
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
@@ -55,7 +55,7 @@ def _choose(graph: Graph, bundle: Bundle, guards: Guards, outputs: str) -> tuple
     """The caller supplies the randomness, as standard normal draws. With none, the action is the most likely one."""
     op, layout = graph.op, guards.layout
     count, width = layout.continuous_count, layout.logit_count
-    numbers = {name: _single(values) for name, values in constants(bundle).items()}
+    numbers = {name: single(values) for name, values in constants(bundle).items()}
     noise = graph.input("noise", "float32", (count + width,), default=np.zeros(count + width))
     continuous, choices, distribution = None, None, {}
     if count:
@@ -80,10 +80,10 @@ def _limit_change(graph: Graph, guards: Guards, wanted: str | None) -> str | Non
         return wanted
     previous = graph.input("previous_action", "float32", (guards.layout.continuous_count,))
     if guards.initial is not None:
-        initial = _single(guards.layout.split(guards.initial)[0])
+        initial = single(guards.layout.split(guards.initial)[0])
         previous = graph.select(graph.op("IsNaN", previous), initial, previous)
     last = graph.clip(graph.select(graph.op("IsNaN", previous), wanted, previous), *_bounds(guards))
-    most = _single(guards.max_change)
+    most = single(guards.max_change)
     return graph.clip(wanted, graph.op("Sub", last, most), graph.op("Add", last, most))
 
 
@@ -109,8 +109,8 @@ def _or_fallback(graph: Graph, guards: Guards, keep: str, action: _Action) -> _A
     assert guards.fallback is not None
     continuous, choices = guards.layout.split(guards.fallback)
     return (
-        action[0] and graph.select(keep, action[0], _single(continuous)),
-        action[1] and graph.select(keep, action[1], _single(choices + guards.layout.choice_starts)),
+        action[0] and graph.select(keep, action[0], single(continuous)),
+        action[1] and graph.select(keep, action[1], single(choices + guards.layout.choice_starts)),
     )
 
 
@@ -127,7 +127,7 @@ def _add_action(graph: Graph, column: str, space: Space, action: _Action) -> Non
 
 def _bounds(guards: Guards) -> tuple[Array, Array]:
     """In float32, rounded outward, so that a float64 action can still land exactly on its bound."""
-    low, high = _single(guards.layout.low), _single(guards.layout.high)
+    low, high = single(guards.layout.low), single(guards.layout.high)
     return (
         np.where(low > guards.layout.low, np.nextafter(low, np.float32(-np.inf)), low),
         np.where(high < guards.layout.high, np.nextafter(high, np.float32(np.inf)), high),
@@ -154,7 +154,3 @@ def _vectors(bundle: Bundle, guards: Guards, dtypes: dict[str, str]) -> dict[str
             }
         )
     return {"dtypes": dtypes, "tolerance": action_tolerance(bundle), "steps": steps}
-
-
-def _single(values: Array) -> Array:
-    return values.astype(np.float32)

@@ -39,13 +39,13 @@ class Reading:
         return len(self.data) + sum(column.nbytes for column in decoded)
 
 
-def read_batch(workspace: Workspace, arrivals: Sequence[Arrival]) -> list[Reading]:
+def read_batch(workspace: Workspace, arrivals: Sequence[Arrival], most_bytes: int | None = None) -> list[Reading]:
     """As many of the first files as one commit should hold: at least one."""
     readings, size = [], 0
     for arrival in arrivals[:BATCH_FILES]:
         readings.append(read_file(workspace, arrival))
         size += readings[-1].size_bytes
-        if size >= BATCH_BYTES:
+        if size >= (most_bytes or BATCH_BYTES):
             break
     return readings
 

@@ -35,7 +35,7 @@ def screen(store: Store, experiment: Experiment, state: State, key: str, parsed:
         if len(untimed):
             problem = Problem(
                 "The step has no time, and `ppo.time_unit` discounts by elapsed time.",
-                "Log a `time` for every row, or remove that setting.",
+                "Log a `time` for every row (in C and MATLAB, with slowloop_csv_add_time), or remove that setting.",
                 int(steps.line[untimed[0]]),
                 "time",
             )

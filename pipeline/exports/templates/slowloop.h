@@ -25,7 +25,7 @@ extern "C" {
 #define SLOWLOOP_MASK_SIZE $mask_size /* One flag for each value of each discrete choice: nonzero where allowed. */
 #define SLOWLOOP_STATE_SIZE $state_size /* 0 unless the policy is recurrent. */
 #define SLOWLOOP_FILE_SIZE $file_size /* Of slowloop_weights.bin. */
-#define SLOWLOOP_CSV_SIZE (160 + 25 * (SLOWLOOP_OBS_SIZE + 2 * SLOWLOOP_ACTION_SIZE) + 2 * SLOWLOOP_MASK_SIZE)
+#define SLOWLOOP_CSV_SIZE (185 + 25 * (SLOWLOOP_OBS_SIZE + 2 * SLOWLOOP_ACTION_SIZE) + 2 * SLOWLOOP_MASK_SIZE)
 #define SLOWLOOP_ROOM(count) ((count) > 0 ? (count) : 1)
 
 typedef enum {
@@ -107,6 +107,11 @@ extern const char slowloop_csv_header[];
 int slowloop_csv_row(char *line, size_t size, const slowloop_step *step, double reward, slowloop_ending ending);
 int slowloop_csv_closing_row(char *line, size_t size, const slowloop_episode *episode, const double *obs,
                              slowloop_ending ending);
+
+/* For a log with times, which `ppo.time_unit` needs: write this header instead, and pass each line that was just
+ * filled, closing rows too, through this function, with the time at which its observation was read. */
+extern const char slowloop_csv_timed_header[];
+int slowloop_csv_add_time(char *line, size_t size, double when);
 
 #ifdef __cplusplus
 }

@@ -3,9 +3,13 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 const char slowloop_csv_header[] = {
 $csv_header
+};
+const char slowloop_csv_timed_header[] = {
+$csv_timed_header
 };
 
 typedef struct {
@@ -74,5 +78,14 @@ int slowloop_csv_closing_row(char *line, size_t size, const slowloop_episode *ep
     cell(&to, ending == SLOWLOOP_TERMINATED);
     cell(&to, ending == SLOWLOOP_TRUNCATED);
     cells(&to, NULL, 4);
+    return finish(&to);
+}
+
+int slowloop_csv_add_time(char *line, size_t size, double when)
+{
+    writer to = {line, size, size ? strlen(line) : 0};
+    if (!to.length) return -1;
+    line[to.length - 1] = ',';
+    cell(&to, when);
     return finish(&to);
 }
