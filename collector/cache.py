@@ -2,12 +2,12 @@
 
 import logging
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from slowloop.collector.actor import Actor
 from slowloop.collector.database import Database
 from slowloop.collector.journal import Journal
-from slowloop.collector.published import RigSettings, offered
+from slowloop.collector.published import offered
 from slowloop.contract import keys
 from slowloop.contract.bundle import (
     MANIFEST,
@@ -19,11 +19,18 @@ from slowloop.contract.bundle import (
     require_checksum,
     sha256,
 )
+from slowloop.contract.controller import Controller
 from slowloop.contract.errors import StoreError, UsageError
-from slowloop.contract.guards import Guards
+from slowloop.contract.rig_settings import RigSettings
 from slowloop.contract.store import Store
 
+_READER = b"2"  # Part of the settings' checksum. Raise it when a release reads them otherwise, and rigs read them anew.
+
 logger = logging.getLogger("slowloop.collector")
+
+
+class StoreFellBackError(StoreError):
+    """It no longer has the policy that the rig plays, and would refuse that policy's steps."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Published:
     settings_sha256: str | None
     url: str
     checked: float  # When the store last confirmed all this, in seconds since 1970.
+    settings_fault: str | None = None  # Why the file with that checksum was not taken over.
 
     @property
     def is_too_old(self) -> bool:
@@ -43,7 +51,7 @@ class Published:
 class PolicyCache:
     def __init__(self, database: Database, journal: Journal) -> None:
         self._database, self._journal = database, journal
-        self._actors: dict[tuple[str, str], Actor] = {}
+        self._controllers: dict[tuple[str, str], Controller] = {}
 
     def published(self) -> Published | None:
         record = self._database.fact("published")
@@ -52,19 +60,19 @@ class PolicyCache:
         pointer = Pointer.from_bytes(record.pop("pointer").encode(), self._database.path)
         return Published(pointer, RigSettings(**record.pop("settings")), **record)
 
-    def actor(self, checksum: str, settings: RigSettings) -> Actor | None:
+    def controller(self, checksum: str, settings: RigSettings) -> Controller | None:
         """None if the bundle is not here, or is damaged."""
         key = (checksum, repr(settings.guards))
-        if key not in self._actors:
+        if key not in self._controllers:
             bundle = self._bundle(checksum)
             if bundle is None:
                 return None
-            self._actors = dict([*self._actors.items()][-7:]) | {key: Actor(bundle, settings.guards)}
-        return self._actors[key]
+            self._controllers = dict([*self._controllers.items()][-7:]) | {key: Controller(bundle, settings.guards)}
+        return self._controllers[key]
 
-    def any_actor(self) -> Actor | None:
+    def any_controller(self) -> Controller | None:
         """For the spaces, which all of an experiment's policies share."""
-        return next(iter(self._actors.values()), None)
+        return next(iter(self._controllers.values()), None)
 
     def require_same_experiment(self, store: Store, pointer: Pointer) -> None:
         known = self.published()
@@ -78,22 +86,43 @@ class PolicyCache:
         """Take over what the pointer names. Nothing changes unless all of it arrives undamaged."""
         known = self.published()
         if known and pointer.ledger < known.pointer.ledger:
-            raise StoreError(
-                f"{store.url}/{keys.CURRENT} is at ledger entry {pointer.ledger}, behind the {known.pointer.ledger} "
-                "that this workdir has seen. If the store was restored from a backup, use a new workdir."
-            )
+            raise self._keep_to_known(store, pointer, known)
         bundles = {ref.sha256: self._bundle(ref.sha256) for ref in offered(pointer)}
         downloads = {ref.sha256: _download(store, ref) for ref in offered(pointer) if bundles[ref.sha256] is None}
         bundle = bundles[pointer.policy.sha256] or Bundle.from_files(downloads[pointer.policy.sha256], store.url)
-        published = Published(pointer, *_settings(store, bundle, known), store.url, time.time())
+        published = Published(pointer, url=store.url, checked=time.time(), **_settings(store, bundle, known))
         with self._database.transaction():
             self.require_same_experiment(store, pointer)
             if (known := self.published()) and pointer.ledger < known.pointer.ledger:  # A racing sync saw more.
                 return
             for checksum, files in downloads.items():
                 self._database.run("REPLACE INTO bundles VALUES (?, ?, ?)", checksum, files[MANIFEST], files[WEIGHTS])
-            self._database.set_fact("published", asdict(published) | {"pointer": pointer.to_bytes().decode()})
+            self._save(published)
             self._move_episodes(pointer, known.pointer if known else None, switch_open_episodes)
+
+    def _keep_to_known(self, store: Store, pointer: Pointer, known: Published) -> StoreError:
+        """A backup brings back an older experiment.yaml too, so its guards may only tighten those in force."""
+        if bundle := self._bundle(known.pointer.policy.sha256):
+            found = _settings(store, bundle, known)
+            if found["settings"] != known.settings:  # With no checksum, it is read again once the store catches up.
+                found |= {"settings": known.settings.tightened_by(found["settings"], bundle), "settings_sha256": None}
+            with self._database.transaction():
+                if self.published() == known:
+                    self._save(replace(known, **found))
+        behind = (
+            f"{store.url}/{keys.CURRENT} is at ledger entry {pointer.ledger}, behind the {known.pointer.ledger} that "
+            "this workdir has seen. If the store was restored from a backup, use a new workdir."
+        )
+        played = max(ref.version for ref in offered(known.pointer))
+        if played <= pointer.latest_version:
+            return StoreError(behind)
+        return StoreFellBackError(
+            f"{behind} The store has no policy {played} and would quarantine its steps, so they stay in this workdir "
+            "until the store's newer ledger entries and policies are put back."
+        )
+
+    def _save(self, published: Published) -> None:
+        self._database.set_fact("published", asdict(published) | {"pointer": published.pointer.to_bytes().decode()})
 
     def _move_episodes(self, pointer: Pointer, before: Pointer | None, switch: bool) -> None:
         """An episode keeps its policy to its end, unless the caller asks or a rollback has withdrawn that policy."""
@@ -135,18 +164,16 @@ def _download(store: Store, ref: BundleRef) -> dict[str, bytes]:
     return files
 
 
-def _settings(store: Store, bundle: Bundle, known: Published | None) -> tuple[RigSettings, str | None]:
-    """A slip in experiment.yaml must not stop a running rig, nor lift its guards."""
+def _settings(store: Store, bundle: Bundle, known: Published | None) -> dict[str, Any]:
+    """Fields of `Published`. A slip in experiment.yaml must not stop a running rig, nor lift its guards."""
     data = store.read_if_present(keys.SETTINGS)
-    checksum = data and sha256(data)
-    if known and checksum and checksum == known.settings_sha256:
-        return known.settings, known.settings_sha256
+    checksum = sha256(_READER + (data or b""))
+    if known and checksum == known.settings_sha256:
+        return {"settings": known.settings, "settings_sha256": checksum, "settings_fault": known.settings_fault}
     try:
-        settings = RigSettings.from_yaml(data)
-        Guards.from_settings(settings.guards, bundle.architecture.observation, bundle.architecture.action)
+        settings, fault = RigSettings.checked(store, data, bundle, is_edit=known is not None), None
     except UsageError as error:
         if known is None:
-            raise UsageError(f"{store.url}: {error}") from None
-        logger.warning(f"{store.url}: {error} The collector keeps the settings that it had.")
-        return known.settings, None
-    return settings, checksum or None
+            raise
+        settings, fault = known.settings, str(error)
+    return {"settings": settings, "settings_sha256": checksum, "settings_fault": fault}

@@ -3,17 +3,16 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from slowloop.collector.actor import Actor
-from slowloop.collector.published import RigSettings, offered, policy_for_episode
+from slowloop.collector.published import offered, policy_for_episode
 from slowloop.collector.rows import MAX_FILE_BYTES, Row, encode, make_row, pack, unique_source
-from slowloop.contract import keys
-from slowloop.contract.bundle import Bundle, Pointer
-from slowloop.contract.errors import DataError, UsageError
-from slowloop.contract.gym_envs import make_env, mask_of, require_same_spaces
+from slowloop.contract.bundle import Pointer
+from slowloop.contract.controller import Controller
+from slowloop.contract.errors import UsageError
+from slowloop.contract.gym_envs import GymEpisode, make_env, require_same_spaces
+from slowloop.contract.rig_settings import bundle_as_played
 from slowloop.contract.store import StoreLike, open_store
 
 
@@ -31,8 +30,7 @@ def collect(store: StoreLike, env_id: str, steps: int, *, seed: int | None = Non
         raise UsageError(f"Collect at least 1 step, not {steps}.")
     opened = open_store(store)
     pointer = Pointer.read(opened)
-    guards = RigSettings.from_yaml(opened.read_if_present(keys.SETTINGS)).guards
-    actors = {ref: Actor(Bundle.read(opened, ref), guards) for ref in offered(pointer)}
+    controllers = {ref: Controller(bundle_as_played(opened, ref)) for ref in offered(pointer)}
     version = pointer.policy.version
     generator = np.random.default_rng(None if seed is None else [seed, version])
     # Names sort by version, seed and time, so the order of training does not hang on their random end.
@@ -42,18 +40,18 @@ def collect(store: StoreLike, env_id: str, steps: int, *, seed: int | None = Non
     left, episode, sequence, size = steps, 0, 0, 0
     env = make_env(env_id)
     try:
-        require_same_spaces(env, actors[pointer.policy].observation, actors[pointer.policy].action)
+        require_same_spaces(env, controllers[pointer.policy].observation, controllers[pointer.policy].action)
         while left:
-            actor, total = actors[policy_for_episode(pointer, generator)], 0.0
-            for step, columns in enumerate(_play(env, actor, generator, left, None if episode else seed)):
+            controller = controllers[policy_for_episode(pointer, generator)]
+            played = GymEpisode(env, None if episode else seed)
+            for step, columns in enumerate(_rows(played, controller, generator, left)):
                 if size > MAX_FILE_BYTES:
                     opened.write(*pack(source, sequence, lines))
                     lines, sequence, size = [], sequence + 1, 0
                 lines.append(encode(make_row(source, episode, step, **columns)))
                 size += len(lines[-1])
-                total += columns.get("reward", 0.0)
-            if not columns["interrupted"]:
-                returns.append(total)
+            if played.over:
+                returns.append(played.total_reward)
             left, episode = left - step, episode + 1
     finally:
         env.close()
@@ -62,25 +60,12 @@ def collect(store: StoreLike, env_id: str, steps: int, *, seed: int | None = Non
     return Collected(source, version, steps, tuple(returns))
 
 
-def _play(env: Any, actor: Actor, generator: np.random.Generator, limit: int, seed: int | None) -> Iterator[Row]:
-    """One episode's steps, then its closing row."""
-    obs, info = env.reset(seed=seed)
-    state = previous = None
-    for step in range(1, limit + 1):
-        choice = actor.choose(actor.look(obs), generator, mask_of(info), state, previous)
-        started, state, previous = time.time(), choice.next_state, choice.sent
-        obs, reward, terminated, truncated, info = env.step(actor.for_user(choice.sent))
-        if not np.isfinite(reward):
-            raise DataError(f"The environment gave a reward of {reward}. Mend it to give finite ones.")
-        interrupted = step == limit and not (terminated or truncated)
-        ends = {"terminated": bool(terminated), "truncated": bool(truncated and not terminated) or interrupted}
-        yield {**choice.columns, "reward": float(reward), **ends, "time": started}
-        if terminated or truncated or interrupted:
-            last = actor.look(obs)
-            yield {
-                "obs": last.plain if last.possible else None,
-                **ends,
-                "interrupted": interrupted,
-                "time": time.time(),
-            }
-            return
+def _rows(episode: GymEpisode, controller: Controller, generator: np.random.Generator, limit: int) -> Iterator[Row]:
+    """The episode's steps, then its closing row."""
+    while not episode.over and episode.length < limit:
+        started = time.time()
+        decision, outcome = episode.step(controller, generator)
+        outcome["truncated"] |= not episode.over and episode.length == limit
+        yield {**controller.columns(decision), **outcome, "time": started}
+    ends = {"terminated": outcome["terminated"], "truncated": outcome["truncated"], "interrupted": not episode.over}
+    yield {"obs": controller.final_observation(episode.obs), **ends, "time": time.time()}

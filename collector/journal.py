@@ -7,6 +7,7 @@ from typing import Any
 
 from slowloop.collector.database import Database
 from slowloop.collector.rows import EpisodeId, Row, encode, make_row
+from slowloop.contract.controller import Controller, EpisodeState
 from slowloop.contract.errors import DataError, UsageError
 
 REMEMBERED_REQUESTS = 10_000
@@ -29,6 +30,9 @@ class Episode:
     @property
     def action_in_force(self) -> Any:
         return self.last and self.last.get("applied_action", self.last["action"])
+
+    def state_for(self, controller: Controller) -> EpisodeState:
+        return EpisodeState(self.state, None if self.last is None else controller.checked_action(self.action_in_force))
 
     @property
     def owns_last_step(self) -> bool:

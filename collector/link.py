@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from slowloop.collector import outbox
-from slowloop.collector.cache import PolicyCache
+from slowloop.collector.cache import PolicyCache, StoreFellBackError
 from slowloop.collector.database import Database
 from slowloop.contract.bundle import Pointer
 from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, UsageError
@@ -44,7 +44,9 @@ class Link:
         return abs(time.time() - float(last["time"])) if last else math.inf
 
     def fetch(self, patience: float = PATIENCE_SECONDS) -> None:
+        before = self._cache.published()
         self._cache.follow(self.store, self._reach(patience), switch_open_episodes=False)
+        self._report_settings(unless=before.settings_fault if before else None)
 
     def sync(self, *, switch_open_episodes: bool, patience: float = PATIENCE_SECONDS) -> SyncResult:
         """A fault of the store is reported, and raised only if there is no policy to go on with."""
@@ -53,6 +55,8 @@ class Link:
             pointer = self._reach(patience)
             try:  # First, so that a rollback does not queue behind a week's backlog.
                 self._cache.follow(self.store, pointer, switch_open_episodes=switch_open_episodes)
+            except StoreFellBackError:
+                raise
             except StoreError as error:
                 faults.append(error)
             outbox.upload(self._database, self.store)
@@ -70,11 +74,16 @@ class Link:
         return SyncResult(published.pointer.policy.version, outbox.unsent_steps(self._database), problem)
 
     def report(self) -> None:
+        self._report_settings()
         if (problem := self.problem) and (published := self._cache.published()):
             logger.warning(
                 f"Could not sync: {problem} Going on with the cached policy {published.pointer.policy.version}. "
                 f"Steps spooled in {self._database.folder} for a later sync: {outbox.unsent_steps(self._database):,}."
             )
+
+    def _report_settings(self, unless: str | None = None) -> None:
+        if (published := self._cache.published()) and published.settings_fault not in (None, unless):
+            logger.warning(f"{published.settings_fault} The collector keeps the settings and the guards that it had.")
 
     def _reach(self, patience: float) -> Pointer:
         """Comes before any upload: a share that is not mounted looks like an empty folder, and would take the files."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from slowloop.collector.actor import Actor
 from slowloop.collector.cache import PolicyCache, Published
 from slowloop.collector.journal import Episode, Journal, finite_number
 from slowloop.collector.published import policy_for_episode
 from slowloop.collector.rows import EpisodeId, Row
+from slowloop.contract.controller import Controller, EpisodeState
 from slowloop.contract.errors import StoreError, UsageError
 
 logger = logging.getLogger("slowloop.collector")
@@ -37,24 +37,22 @@ class Recorder:
     name: EpisodeId | None  # The caller's name for the episode.
 
     def act(self, obs: Any, feedback: Feedback, *, explore: bool, train: bool, mask: Any, time: Any) -> Row:
-        episode, actor = self._advance(feedback)
-        previous = None if episode.last is None else actor.checked(episode.action_in_force)
+        episode, controller = self._advance(feedback)
         generator = self._generator(episode.ordinal, episode.steps + 1) if explore else None
-        choice = actor.choose(actor.look(obs), generator, mask, episode.state, previous)
-        if choice.guard == "fallback_action":
+        decision, state = controller.step(obs, episode.state_for(controller), generator, mask)
+        if decision.guard == "fallback_action":
             logger.warning(
                 f"Step {episode.steps}: the observation is NaN or out of range. Sending the fallback action."
             )
-        self._add_step(episode, choice.columns, choice.next_state, train, time)
-        return self._receipt(
-            episode, action=actor.plain(choice.sent), logp=choice.columns.get("logp"), guard=choice.guard
-        )
+        self._add_step(episode, columns := controller.columns(decision), state, train, time)
+        sent = columns.get("applied_action", columns["action"])
+        return self._receipt(episode, action=sent, logp=columns.get("logp"), guard=decision.guard)
 
     def log_action(self, obs: Any, action: Any, feedback: Feedback, *, train: bool, mask: Any, time: Any) -> Row:
-        episode, actor = self._advance(feedback)
-        choice = actor.witness(actor.look(obs), action, mask, episode.state)
-        self._add_step(episode, choice.columns, choice.next_state, train, time)
-        return self._receipt(episode, action=actor.plain(choice.sent), policy_version=None)
+        episode, controller = self._advance(feedback)
+        decision, state = controller.record_external_action(obs, action, episode.state_for(controller), mask)
+        self._add_step(episode, columns := controller.columns(decision), state, train, time)
+        return self._receipt(episode, action=columns["action"], policy_version=None)
 
     def end(self, obs: Any, feedback: Feedback, *, terminated: bool, truncated: bool, time: Any) -> Row:
         if not (terminated or truncated):
@@ -67,14 +65,13 @@ class Recorder:
             raise UsageError(f"{self._none_open}, so there is none to end. Start one with `act`.")
         if obs is None and not terminated:
             raise UsageError("A truncated episode needs its final observation. Without one, abandon the episode.")
-        sight = None if obs is None else self._actor(episode).look(obs)
+        final = None if obs is None else self._controller(episode).final_observation(obs)
         self._settle(episode, feedback)
         if episode.awaits_reward and self.published.settings.rewards == "each_step":
             raise UsageError("The last action has no reward. Give it, or set `rewards: late` if it comes later.")
         if episode.awaits_reward and self.published.settings.rewards == "episode_end":
             logger.warning(f"Episode {episode.id!r} ended with no reward. Its last step is pending until it gets one.")
         ends = {"terminated": bool(terminated), "truncated": not terminated, "interrupted": False}
-        final = sight.plain if sight and sight.possible else None
         self.journal.close(episode, {"obs": final, **ends, "time": _time(episode, time)})
         return self._receipt(episode)
 
@@ -102,7 +99,7 @@ class Recorder:
         self.journal.add_reward(episode, step, feedback.reward)
         return self._receipt(episode, step=step)
 
-    def _advance(self, feedback: Feedback) -> tuple[Episode, Actor]:
+    def _advance(self, feedback: Feedback) -> tuple[Episode, Controller]:
         episode, timing = self.journal.running(self.name), self.published.settings.rewards
         if episode is None:
             self._refuse_feedback(feedback)
@@ -119,14 +116,16 @@ class Recorder:
                 "pass that reward (reward=, or --reward). If the rig was reset, call abandon_episode() first (or pass "
                 "--new-episode). If rewards come later or only at the end, set `rewards` to late or episode_end."
             )
-        return episode, self._actor(episode)
+        return episode, self._controller(episode)
 
     def _settle(self, episode: Episode, feedback: Feedback) -> None:
         if episode.last is None:
             return
         if feedback.applied_action is not None:
-            actor = self._actor(episode)
-            self.journal.amend_applied_action(episode, actor.plain(actor.checked(feedback.applied_action)))
+            controller = self._controller(episode)
+            self.journal.amend_applied_action(
+                episode, controller.plain(controller.checked_action(feedback.applied_action))
+            )
         if feedback.reward is not None:
             self.journal.add_reward(episode, episode.steps - 1, feedback.reward)
 
@@ -139,17 +138,17 @@ class Recorder:
                 "them out of an episode's first step. If you meant to go on with an episode, check the workdir."
             )
 
-    def _add_step(self, episode: Episode, columns: Row, next_state: Any, train: bool, time: Any) -> None:
-        episode.state = None if next_state is None else next_state.ravel().tolist()
+    def _add_step(self, episode: Episode, columns: Row, state: EpisodeState, train: bool, time: Any) -> None:
+        episode.state = None if state.memory is None else state.memory.ravel().tolist()
         columns = columns | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
         self.journal.add_step(episode, columns)
 
-    def _actor(self, episode: Episode) -> Actor:
+    def _controller(self, episode: Episode) -> Controller:
         checksum = episode.policy if episode.open else self.published.pointer.policy.sha256
-        actor = self.cache.actor(checksum, self.published.settings)
-        if actor is None:
+        controller = self.cache.controller(checksum, self.published.settings)
+        if controller is None:
             raise MissingPolicyError("The workdir's copy of the policy is damaged. Sync to fetch it again.")
-        return actor
+        return controller
 
     def _generator(self, ordinal: int, draw: int) -> np.random.Generator:
         """A seed is mixed with the step's identity, or each fresh process would repeat the draws of the last."""
@@ -159,7 +158,7 @@ class Recorder:
         version = (episode.last or {}).get("policy_version")
         identity = {"source": episode.source, "episode": episode.id, "step": episode.steps - 1}
         return (
-            {"action": None, "policy_version": self._actor(episode).version if version is None else version}
+            {"action": None, "policy_version": self._controller(episode).version if version is None else version}
             | identity
             | fields
         )

@@ -53,6 +53,7 @@ class Collector:
         if sync_every is not None and not sync_every > 0:
             raise UsageError(f"sync_every is a number of seconds above 0, not {sync_every}.")
         self.last: Receipt | None = None
+        self._peek_generator = np.random.default_rng()
         self._session = Session(open_store(store), workdir, name, seed)
         self._session.look_for_policy(wanted=fetch_on_open)
         self._background = SyncThread(lambda: self.sync(switch_open_episodes=False), sync_every) if sync_every else None
@@ -179,19 +180,19 @@ class Collector:
 
     def peek(self, obs: Any, *, explore: bool = False, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """What `act` would return now, guards included. Records nothing, and leaves a recurrent state alone."""
-        actor, running = self._session.view(episode)
-        state, previous = (running.state, running.action_in_force) if running else (None, None)
-        return actor.peek(obs, explore, mask, state, previous)
+        controller, state = self._session.view(episode)
+        decision, _ = controller.step(obs, state, self._peek_generator if explore else None, mask)
+        return controller.for_user(decision.sent)
 
     def peek_log_prob(self, obs: Any, action: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """The log-probability that the policy would choose this action now."""
-        actor, running = self._session.view(episode)
-        return actor.policy.log_prob(obs, action, mask=mask, state=actor.fitting(running and running.state))
+        controller, state = self._session.view(episode)
+        return controller.policy.log_prob(obs, action, mask=mask, state=controller.fitting(state.memory))
 
     def peek_distribution(self, obs: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> ActionDistribution:
         """What the policy would draw from now, as a batch of one."""
-        actor, running = self._session.view(episode)
-        return actor.policy.distribution(obs, mask=mask, state=actor.fitting(running and running.state))
+        controller, state = self._session.view(episode)
+        return controller.policy.distribution(obs, mask=mask, state=controller.fitting(state.memory))
 
     def sync(self, *, switch_open_episodes: bool = True, timeout: float = PATIENCE_SECONDS) -> SyncResult:
         """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps.

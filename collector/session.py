@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from slowloop.collector import locks
-from slowloop.collector.actor import Actor
 from slowloop.collector.cache import PolicyCache, Published
 from slowloop.collector.database import Database
 from slowloop.collector.identity import settle_source
@@ -18,6 +17,7 @@ from slowloop.collector.link import Link
 from slowloop.collector.recorder import MissingPolicyError, Recorder
 from slowloop.collector.rows import EpisodeId, Row
 from slowloop.contract.bundle import sha256
+from slowloop.contract.controller import Controller, EpisodeState
 from slowloop.contract.errors import StoreError, UsageError
 from slowloop.contract.store import FolderStore, Store
 
@@ -34,7 +34,7 @@ class Session:
         self.source = settle_source(self.database, self.journal, name)
         self._seed = seed
         self._acting: BinaryIO | None = None
-        self._views: dict[EpisodeId | None, tuple[tuple[int, int], Actor, Episode | None]] = {}
+        self._views: dict[EpisodeId | None, tuple[tuple[int, int], tuple[Controller, EpisodeState]]] = {}
 
     def look_for_policy(self, *, wanted: bool) -> None:
         """With one cached this is brief, and an episode in progress does not wait for a server at all."""
@@ -60,24 +60,24 @@ class Session:
             self.link.fetch()
             return self._record(change, episode_name(episode), request_id, question)
 
-    def view(self, episode: Any) -> tuple[Actor, Episode | None]:
-        """The policy that would act next, and the open episode if there is one."""
+    def view(self, episode: Any) -> tuple[Controller, EpisodeState]:
+        """The policy that would act next, and the state of the open episode or of a new one."""
         name = None if episode is None else episode_name(episode)
         revision, cached = self.database.revision(), self._views.get(name)
         if cached and cached[0] == revision:
-            return cached[1], cached[2]
-        actor, running = self._look(name)
-        if actor is None:
+            return cached[1]
+        controller, running = self._look(name)
+        if controller is None:
             self.link.fetch()
-            actor, running = self._look(name)
-        assert actor is not None
+            controller, running = self._look(name)
+        assert controller is not None
         self._views = {key: view for key, view in self._views.items() if view[0] == revision}
-        self._views[name] = (revision, actor, running)
-        return actor, running
+        self._views[name] = (revision, (controller, running.state_for(controller) if running else EpisodeState()))
+        return self._views[name][1]
 
     def for_user(self, plain_action: Any) -> Any:
-        actor = self.cache.any_actor() or self.view(None)[0]
-        return actor.for_user(actor.checked(plain_action))
+        controller = self.cache.any_controller() or self.view(None)[0]
+        return controller.for_user(controller.checked_action(plain_action))
 
     def require_recent_policy(self) -> None:
         """One that is too old counts as none, so this alone may wait for the network."""
@@ -105,10 +105,10 @@ class Session:
         self._acting = None
         self.database.close()
 
-    def _look(self, name: EpisodeId | None) -> tuple[Actor | None, Episode | None]:
+    def _look(self, name: EpisodeId | None) -> tuple[Controller | None, Episode | None]:
         published, running = self.published(), self.journal.running(name)
         checksum = running.policy if running else published.pointer.policy.sha256
-        return self.cache.actor(checksum, published.settings), running
+        return self.cache.controller(checksum, published.settings), running
 
     def _record(
         self, change: Callable[[Recorder], Row | None], name: EpisodeId | None, request_id: Any, question: Any

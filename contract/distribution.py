@@ -11,7 +11,7 @@ from slowloop.contract.spaces import Array
 LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ActionDistribution:
     """Every array has the batch first. Actions go in and come out as batches of the action space."""
 
@@ -21,15 +21,17 @@ class ActionDistribution:
     logits: Array  # [batch, logit_count]; minus infinity where masked.
     next_state: Array | None  # To pass with the next observation, if the policy is recurrent.
 
+    def choose(self, generator: np.random.Generator | None) -> Array:
+        """Actions inside the bounds: random draws if there is a generator, and otherwise the most likely ones."""
+        continuous, choices = self._draw(generator)
+        return self.layout.join(self.layout.inside(continuous) if continuous.size else continuous, choices)
+
     def mode(self) -> Array:
-        """The most likely actions, inside the bounds."""
-        clipped = np.minimum(np.maximum(self.mean, self.layout.low), self.layout.high)
-        return self.layout.join(clipped, self._best(self.logits))
+        return self.choose(None)
 
     def sample(self, generator: np.random.Generator) -> Array:
         """Raw draws, which may lie beyond the bounds. `layout.clip` makes them safe to apply."""
-        continuous = self.mean + self.std * generator.standard_normal(self.mean.shape)
-        return self.layout.join(continuous, self._best(self.logits + generator.gumbel(size=self.logits.shape)))
+        return self.layout.join(*self._draw(generator))
 
     def choice_log_probs(self) -> list[Array]:
         """For each choice, the [batch, n] log-probabilities of its values."""
@@ -51,11 +53,18 @@ class ActionDistribution:
             total = total + np.take_along_axis(log_probs, choices[:, element, None], axis=1)[:, 0]
         return total
 
-    def _best(self, scores: Array) -> Array:
-        best = np.empty((len(scores), len(self.layout.logit_slices)), np.int64)
-        for element, part in enumerate(self.layout.logit_slices):
-            best[:, element] = scores[:, part].argmax(axis=1)
-        return best
+    def _draw(self, generator: np.random.Generator | None) -> tuple[Array, Array]:
+        continuous, scores, parts = self.mean, self.logits, self.layout.logit_slices
+        if generator and continuous.size:
+            continuous = continuous + self.std * generator.standard_normal(continuous.shape)
+        if generator and parts:
+            scores = scores + generator.gumbel(size=scores.shape)
+        if len(parts) == 1:
+            return continuous, scores.argmax(1, keepdims=True)
+        best = np.empty((len(scores), len(parts)), np.int64)
+        for element, part in enumerate(parts):
+            best[:, element] = scores[:, part].argmax(1)
+        return continuous, best
 
 
 def log_density(deviation: Array, log_std: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from slowloop.contract.spaces import Array, Box, MultiBinary, Space, leaf_values, leaves, zeros
+from slowloop.contract.spaces import Array, Box, Discrete, MultiBinary, Space, leaf_values, leaves, zeros
 
 
 class ObservationEncoder:
@@ -18,10 +18,13 @@ class ObservationEncoder:
         # Only measured features are standardised: a rare one-hot would be blown up.
         self.is_measured: Array = np.concatenate([np.zeros(0, bool), *kinds])
         self.feature_count = len(self.is_measured)
+        self._is_one_vector = isinstance(space, Box) and len(space.shape) == 1
         self.image_shapes = [_channels_first(np.zeros((0, *leaf.shape))).shape[1:] for _, leaf in self._images]
 
     def features(self, batch: Array) -> Array:
         """[batch, feature_count] float64, not yet standardised. Discrete choices are one-hot, and bits stay bits."""
+        if self._is_one_vector:
+            return batch.astype(np.float64)
         columns = []
         for path, leaf in self._others:
             values = leaf_values(batch, path).reshape(len(batch), leaf.size)
@@ -64,6 +67,7 @@ class ActionLayout:
         self.continuous_count = len(self.low)
         self.logit_count = sum(self.choice_counts)
         ends = np.cumsum(self.choice_counts, dtype=int).tolist()
+        self._low_row, self._high_row = self.low[None], self.high[None]  # Equal shapes spare numpy a broadcast.
         self.logit_slices = [slice(end - count, end) for end, count in zip(ends, self.choice_counts, strict=True)]
 
     def element_names(self, *, continuous: bool) -> list[str]:
@@ -77,6 +81,8 @@ class ActionLayout:
     def split(self, batch: Array) -> tuple[Array, Array]:
         """[batch, continuous_count] float64 in the user's units, and [batch, choices] indices counted from 0."""
         count = len(batch)
+        if isinstance(self.space, Box):
+            return batch.reshape(count, self.continuous_count).astype(np.float64), np.zeros((count, 0), np.int64)
         continuous = [leaf_values(batch, path).reshape(count, leaf.size) for path, leaf in self._boxes]
         chosen = [leaf_values(batch, path).reshape(count, leaf.size) for path, leaf in self._choices]
         return (
@@ -86,7 +92,11 @@ class ActionLayout:
 
     def join(self, continuous: Array, choices: Array) -> Array:
         """The inverse of `split`."""
-        batch = zeros(self.space, len(continuous))
+        if isinstance(space := self.space, Box):
+            return continuous.astype(space.dtype).reshape(len(continuous), *space.shape)
+        if isinstance(space, Discrete):
+            return (choices + space.start if space.start else choices).astype(np.int64, copy=False).ravel()
+        batch = zeros(space, len(continuous))
         for parts, values in ((self._boxes, continuous), (self._choices, choices + self.choice_starts)):
             offset = 0
             for path, leaf in parts:
@@ -99,4 +109,7 @@ class ActionLayout:
         if not self.continuous_count:
             return batch
         continuous, choices = self.split(batch)
-        return self.join(np.minimum(np.maximum(continuous, self.low), self.high), choices)
+        return self.join(self.inside(continuous), choices)
+
+    def inside(self, continuous: Array) -> Array:
+        return np.minimum(np.maximum(continuous, self._low_row), self._high_row)

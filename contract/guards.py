@@ -52,16 +52,39 @@ class Guards:
 
     def limit(self, action: Array, previous: Array | None) -> Array:
         """The nearest action that may follow `previous`, which is None at the start of an episode."""
-        previous = self.initial if previous is None else previous
-        if self.max_change is None or previous is None:
+        if self.max_change is None or (previous := self.initial if previous is None else previous) is None:
             return action
         wanted, choices = self.layout.split(action)
-        last = self.layout.split(previous)[0].clip(self.layout.low, self.layout.high)
-        return self.layout.join(wanted.clip(last - self.max_change, last + self.max_change), choices)
+        last = self.layout.inside(self.layout.split(previous)[0])
+        return self.layout.join(np.minimum(np.maximum(wanted, last - self.max_change), last + self.max_change), choices)
+
+
+def tighter(old: Mapping[str, Any], new: Mapping[str, Any], observation: Space, action: Space) -> dict[str, Any]:
+    """Settings with each limit as tight as either has it. An action is `new`'s, where that gives one."""
+
+    def limit(key: str, first: Any, second: Any, space: Space) -> Any:
+        if isinstance(space, Dict):
+            sides = [
+                side if isinstance(side, Mapping) else dict.fromkeys(dict(space.spaces), side)
+                for side in (first, second)
+            ]
+            return {name: limit(key, sides[0].get(name), sides[1].get(name), inner) for name, inner in space.spaces}
+        if key == "max_action_change" and not isinstance(space, Box):
+            return None
+        pick = np.fmax if key == "observation_low" else np.fmin
+        picked = pick(np.array(first, float).ravel(), np.array(second, float).ravel())
+        return np.where(np.isnan(picked), np.array(None), picked).tolist()
+
+    spaces = {"max_action_change": action, "observation_low": observation, "observation_high": observation}
+    return {**old, **new} | {
+        key: limit(key, old[key], new[key], spaces[key]) for key in spaces.keys() & old.keys() & new.keys()
+    }
 
 
 def flat_values(space: Space, batch: Array) -> Array:
     """The elements of a batch of one, leaf by leaf."""
+    if not isinstance(space, Dict):
+        return batch.ravel()
     return np.concatenate([leaf_values(batch, path).ravel() for path, _ in leaves(space)])
 
 

@@ -1,12 +1,35 @@
 """Gymnasium environments, which stand in for a rig in `collect`, `evaluate` and `demo`."""
 
+import copy
+import math
 from typing import Any
 
 import numpy as np
 
-from slowloop.contract.errors import UsageError
+from slowloop.contract.controller import Controller, Decision, EpisodeState
+from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.space_specs import action_space_from_spec, space_from_spec, space_to_spec
 from slowloop.contract.spaces import Space, leaves
+
+
+class GymEpisode:
+    """One episode, played a step at a time. The controller may change on the way, as it does on a rig."""
+
+    def __init__(self, env: Any, seed: int | None = None) -> None:
+        self._env, self._state = env, EpisodeState()
+        self.obs, self._info = env.reset(seed=seed)
+        self.length, self.total_reward, self.over = 0, 0.0, False
+
+    def step(self, controller: Controller, generator: np.random.Generator | None) -> tuple[Decision, dict[str, Any]]:
+        """The decision, and its outcome as columns of a trajectory file."""
+        obs = copy.deepcopy(self.obs)  # Some environments overwrite the array that they returned.
+        decision, self._state = controller.step(obs, self._state, generator, copy.copy(mask_of(self._info)))
+        self.obs, reward, terminated, truncated, self._info = self._env.step(controller.for_user(decision.sent))
+        if not math.isfinite(reward := float(reward)):
+            raise DataError(f"The environment gave a reward of {reward}. Mend it to give finite ones.")
+        self.length, self.total_reward = self.length + 1, self.total_reward + reward
+        self.over = bool(terminated or truncated)
+        return decision, {"reward": reward, "terminated": bool(terminated), "truncated": self.over and not terminated}
 
 
 def make_env(env_id: str) -> Any:

@@ -16,6 +16,9 @@ class Network:
         self._tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
         self._body = [self._layer(f"body.{index}") for index in range(len(architecture.hidden))]
         self._head = self._layer("head")
+        # As rows, like the biases: for a batch of one, equal shapes spare numpy a broadcast.
+        self._mean, self._std = self._tensors["obs.mean"][None], self._tensors["obs.std"][None]
+        self._is_tanh = architecture.activation == "tanh"
 
     def forward(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
         """The head's outputs and the next recurrent state, for a batch."""
@@ -23,7 +26,7 @@ class Network:
         if self._architecture.recurrent:
             state = self._remember(hidden, self._start(len(hidden)) if state is None else state)
             hidden = state[:, : self._architecture.recurrent_size]
-        return hidden @ self._head[0] + self._head[1], state
+        return hidden.dot(self._head[0]) + self._head[1], state
 
     def forward_sequence(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
         """As `forward`, for consecutive steps of one episode. The state is [1, state_size]."""
@@ -40,18 +43,21 @@ class Network:
         return np.zeros((count, self._architecture.state_size))
 
     def _layer(self, name: str) -> tuple[Array, Array]:
-        return np.ascontiguousarray(self._tensors[f"{name}.weight"].T), self._tensors[f"{name}.bias"]
+        return np.ascontiguousarray(self._tensors[f"{name}.weight"].T), self._tensors[f"{name}.bias"][None]
 
     def _embed(self, observations: Array) -> Array:
-        hidden: Array = (self._encoder.features(observations) - self._tensors["obs.mean"]) / self._tensors["obs.std"]
+        hidden = self._encoder.features(observations)
+        hidden -= self._mean
+        hidden /= self._std
         if (limit := self._architecture.observation_clip) is not None:
             hidden = hidden.clip(-limit, limit)
         if self._architecture.convolutions:
             seen = [self._convolve(index, image) for index, image in enumerate(self._encoder.images(observations))]
             hidden = np.concatenate([hidden, *seen], axis=1)
         for weight, bias in self._body:
-            hidden = hidden @ weight + bias
-            hidden = np.tanh(hidden) if self._architecture.activation == "tanh" else np.maximum(hidden, 0)
+            hidden = hidden.dot(weight)
+            hidden += bias
+            np.tanh(hidden, hidden) if self._is_tanh else np.maximum(hidden, 0, out=hidden)
         return hidden
 
     def _convolve(self, index: int, image: Array) -> Array:

@@ -28,9 +28,9 @@ class Policy:
         self.observation_space = bundle.architecture.observation
         self.action_space = bundle.architecture.action
         self.layout = ActionLayout(self.action_space)
-        self._network = Network(bundle.architecture, bundle.tensors)
-        self._centre, self._scale = bundle.tensors["action.centre"], bundle.tensors["action.scale"]
-        self._std = self._scale * np.exp(bundle.tensors["log_std"].astype(np.float64))
+        self.network = Network(bundle.architecture, bundle.tensors)
+        self._centre, self._scale = bundle.tensors["action.centre"][None], bundle.tensors["action.scale"][None]
+        self._std = self._scale[0] * np.exp(bundle.tensors["log_std"].astype(np.float64))
 
     @classmethod
     def load(cls, store: StoreLike, version: int | None = None) -> Self:
@@ -71,10 +71,7 @@ class Policy:
         """As `act`, together with the next recurrent state."""
         batch, single = to_batch(self.observation_space, obs, "observation")
         distribution = self.batch_distribution(batch, mask=mask, state=state)
-        if explore:
-            actions = self.layout.clip(distribution.sample(generator or np.random.default_rng()))
-        else:
-            actions = distribution.mode()
+        actions = distribution.choose((generator or np.random.default_rng()) if explore else None)
         return to_user(self.action_space, actions, single=single), distribution.next_state
 
     def log_prob(self, obs: Any, action: Any, *, mask: Any = None, state: Any = None) -> Any:
@@ -93,13 +90,16 @@ class Policy:
         self, batch: Array, *, mask: Any = None, state: Any = None, consecutive: bool = False
     ) -> ActionDistribution:
         """For a batch that is already checked. If `consecutive`, it is the steps of one episode, in order."""
-        forward = self._network.forward_sequence if consecutive else self._network.forward
-        outputs, next_state = forward(batch, self._checked_state(state, 1 if consecutive else len(batch)))
-        count = self.layout.continuous_count
-        logits = outputs[:, count:]
+        forward = self.network.forward_sequence if consecutive else self.network.forward
+        if state is not None:
+            state = self.checked_state(state, 1 if consecutive else len(batch))
+        logits, next_state = forward(batch, state)
+        if count := self.layout.continuous_count:
+            mean, logits = self._centre + self._scale * logits[:, :count], logits[:, count:]
+        else:
+            mean = logits[:, :0]
         if mask is not None:
             logits = np.where(self.checked_mask(mask, len(batch)), logits, -np.inf)
-        mean = self._centre + self._scale * outputs[:, :count]
         return ActionDistribution(self.layout, mean, self._std, logits, next_state)
 
     def checked_mask(self, mask: Any, count: int) -> Array:
@@ -115,7 +115,7 @@ class Policy:
             raise DataError("The mask allows no value for a choice. Allow at least one.")
         return allowed
 
-    def _checked_state(self, state: Any, count: int) -> Array | None:
+    def checked_state(self, state: Any, count: int) -> Array | None:
         size = self.bundle.architecture.state_size
         if state is None or not size:
             return None

@@ -87,6 +87,24 @@ def space_to_spec(space: Space) -> dict[str, Any]:
     return spec | ({"names": list(space.names)} if space.names else {})
 
 
+def require_unchanged_spaces(settings: Mapping[str, Any], made_for: Mapping[str, Any], where: str) -> None:
+    """Names may change: no stored value depends on them."""
+    for what in ("observation", "action"):
+        now = space_to_spec(space_from_spec(settings.get(what), f"{where}: {what}"))
+        if _without_names(now) != _without_names(made_for[what]):
+            raise UsageError(
+                f"{where}: the {what} space has changed, and the table and the policies "
+                f"were made for {made_for[what]}. Put that back. For another space, `slowloop init` a "
+                "new store; `slowloop ingest --from` and `slowloop pretrain` carry over the logs that still fit."
+            )
+
+
+def _without_names(spec: Mapping[str, Any]) -> dict[str, Any]:
+    if spec["type"] == "dict":
+        return {key: _without_names(inner) for key, inner in spec["spaces"].items()}
+    return {key: value for key, value in spec.items() if key != "names"}
+
+
 def _box(spec: Mapping[str, Any], names: tuple[str, ...], where: str) -> Box:
     shape = tuple(_whole(n, f"{where}.shape") for n in _as_list(spec.get("shape", len(names) or None)))
     size = math.prod(shape)

@@ -1,4 +1,4 @@
-"""Play a Gymnasium environment with the most likely actions, and record nothing."""
+"""Play a Gymnasium environment with the most likely actions, behind the rig's guards, and record nothing."""
 
 import argparse
 import json
@@ -20,9 +20,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from slowloop.contract import Policy
     from slowloop.contract.gym_envs import make_env
+    from slowloop.contract.rig_settings import bundle_as_played
     from slowloop.pipeline.simulation.evaluation import evaluate
 
-    policy = Policy.load(args.store, args.version)
+    policy = Policy(bundle_as_played(args.store, args.version))
     with make_env(args.env) as env:
         result = evaluate(policy, env, episodes=args.episodes, seed=args.seed)
     if args.json:

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
 from slowloop.contract.settings.experiment import Experiment
-from slowloop.contract.settings.yaml_text import dump_yaml, parse_yaml
 from slowloop.contract.store import Store
+from slowloop.contract.yaml_text import dump_yaml, parse_yaml, require_keys
 
 __all__ = ["dump_yaml", "load_experiment", "parse_yaml", "validate_settings", "with_overrides"]
 
@@ -40,10 +40,8 @@ def with_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> dict[s
 
 
 def validate_settings(settings: Any, where: str) -> Experiment:
-    if not isinstance(settings, dict):
-        raise UsageError(f"{where} must hold `key: value` lines, with at least `observation` and `action`.")
     try:
-        return Experiment.model_validate(settings)
+        return Experiment.model_validate(require_keys(settings, where))
     except ValidationError as error:
         raise UsageError("\n".join(f"{where}: {_explain(fault)}" for fault in error.errors())) from None
 

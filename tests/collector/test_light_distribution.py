@@ -32,7 +32,14 @@ def test_installed_alone_it_acts_and_waits(store, tmp_path):
     run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", tmp_path / "source" / LIGHT)
     shutil.rmtree(tmp_path / "source")
     installed = {package["name"].lower() for package in json.loads(run(*pip, "list", "--format", "json"))}
-    assert installed == {"numpy", "pyyaml", "safetensors", "slowloop-collector"}
+    with_pydantic = {"annotated-types", "pydantic", "pydantic-core", "typing-extensions", "typing-inspection"}
+    assert {name.replace("_", "-") for name in installed} == {
+        "numpy",
+        "ruamel.yaml",
+        "safetensors",
+        "slowloop-collector",
+        *with_pydantic,
+    }
 
     publish(store, max_policy_age="1d")
     answer = json.loads(run("venv/bin/slowloop", "act", store.url, "--workdir", "rig", "--obs", "[0, 1]"))

@@ -70,7 +70,7 @@ def test_anchors_and_merges():
         (SETTINGS.replace("rig-*", "{rig}"), "not a placeholder"),
         (SETTINGS + "    encoding: base64\n", "not a text encoding"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
-        ("a: !!int many", "cannot be read"),
+        ("a: !!float many", "cannot be read"),
         ("a: &a [*a]", "inside its own anchor"),
         ("a: " + "[" * 5000, "32 levels"),
         ("a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)), "200,000 values"),

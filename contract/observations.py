@@ -1,0 +1,93 @@
+"""One observation as a rig gives it: whether the policy can read it, and whether the guards accept it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slowloop.contract.errors import DataError
+from slowloop.contract.guards import Guards, flat_bounds, flat_values
+from slowloop.contract.spaces import Array, Box, Dict, Space, to_batch, to_plain, to_user
+
+_MODERATE = 1e15
+
+
+@dataclass(slots=True)
+class CheckedObservation:
+    batch: Array | None  # Of one. None if a NaN or an impossible choice keeps the policy from reading it.
+    given: Any
+    trips_fallback: bool = False
+    is_possible: bool = True  # It lies in the observation space. One that does not is kept out of training.
+    is_moderate: bool = False  # Known to be too small to overflow in the network.
+
+    def plain(self, space: Space) -> Any:
+        """As it is recorded, with null for each element that cannot be stored."""
+        if self.batch is None:
+            return _with_nulls(space, self.given)
+        return to_plain(to_user(space, self.batch, single=True))
+
+
+class ObservationChecker:
+    def __init__(self, space: Space, guards: Guards) -> None:
+        self._space, self._guards, self._possible = space, guards, flat_bounds(space)
+        is_vector = isinstance(space, Box) and len(space.shape) == 1 and "float" in space.dtype
+        self._vector = (space.shape, np.dtype(space.dtype)) if isinstance(space, Box) and is_vector else None
+
+    def check(self, obs: Any) -> CheckedObservation:
+        """Without a fallback action, one that cannot be read raises DataError."""
+        batch = self._moderate_vector(obs)
+        is_moderate, guarded = batch is not None, self._guards.fallback is not None
+        if batch is None:
+            try:
+                batch = batch_of_one(self._space, obs, "observation")
+            except DataError:
+                if not guarded:
+                    raise
+                _with_nulls(self._space, obs)  # A wrong shape is the caller's bug, and no fault of a sensor.
+                return CheckedObservation(None, obs, True, False)
+        if not guarded or self._guards.accepts(flat := flat_values(self._space, batch)):
+            return CheckedObservation(batch, obs, False, True, is_moderate)
+        low, high = self._possible
+        return CheckedObservation(batch, obs, True, bool(((flat >= low) & (flat <= high)).all()), is_moderate)
+
+    def _moderate_vector(self, obs: Any) -> Array | None:
+        """The commonest observation, whose general check would cost more than the network does."""
+        if self._vector is None:
+            return None
+        try:
+            values, (shape, dtype) = np.asarray(obs), self._vector
+        except ValueError:
+            return None
+        if values.shape == shape and values.dtype.kind in "fiu" and math.hypot(*values.tolist()) < _MODERATE:
+            return values.astype(dtype, copy=False)[None]
+        return None
+
+
+def batch_of_one(space: Space, value: Any, what: str) -> Array:
+    with np.errstate(over="ignore"):  # A number past float32 becomes infinite, and is refused as that.
+        batch, _ = to_batch(space, value, what)
+    if len(batch) != 1:
+        raise DataError(
+            f"Give one {what}, not {len(batch)}. For several episodes at once, pass `episode` in each call."
+        )
+    return batch
+
+
+def _with_nulls(space: Space, value: Any) -> Any:
+    """An observation of the right shape, with null for what cannot be stored."""
+    if isinstance(space, Dict):
+        if not isinstance(value, Mapping) or set(value) != {key for key, _ in space.spaces}:
+            raise DataError(f"The observation must be a dict with the keys {[key for key, _ in space.spaces]}.")
+        return {key: _with_nulls(inner, value[key]) for key, inner in space.spaces}
+    try:
+        numbers = np.asarray(value, np.float64).reshape(space.size)
+    except (TypeError, ValueError):
+        raise DataError(f"The observation must be numbers of shape {list(space.shape)}, not {value!r:.80}.") from None
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = numbers.astype(space.dtype)
+    wrong = ~np.isfinite(stored) if space.dtype.startswith("float") else stored != numbers
+    if not isinstance(space, Box):
+        wrong |= space.outside(numbers)
+    return np.where(wrong, np.array(None), stored.astype(object)).reshape(space.shape).tolist()

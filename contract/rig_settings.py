@@ -1,0 +1,86 @@
+"""The part of experiment.yaml that acts on a rig. It changes only by a file that the pipeline accepts too."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from slowloop.contract import guards as guard_rules
+from slowloop.contract import keys
+from slowloop.contract.bundle import Bundle, BundleRef, Pointer
+from slowloop.contract.durations import parse_duration
+from slowloop.contract.errors import UsageError
+from slowloop.contract.space_specs import require_unchanged_spaces
+from slowloop.contract.store import Store, StoreLike, open_store
+
+
+@dataclass(frozen=True)
+class RigSettings:
+    rewards: str = "each_step"
+    max_policy_age: float | None = None
+    guards: dict[str, Any] = field(default_factory=dict)  # Where empty, those of the bundle hold.
+
+    @classmethod
+    def from_yaml(cls, data: bytes | None) -> Self:
+        """These keys alone, whatever the rest of the file says."""
+        return cls._of(_parse(data, keys.SETTINGS))
+
+    @classmethod
+    def checked(cls, store: Store, data: bytes | None, bundle: Bundle, *, is_edit: bool = True) -> Self:
+        """Raises the UsageError that the pipeline would.
+
+        Importing pydantic would double a cold start. So a file that the rig sees for the first time, and whose guards
+        are those that the pipeline put into the bundle, gets the other checks alone.
+        """
+        where, made_for = f"{store.url}/{keys.SETTINGS}", bundle.architecture.to_json()
+        written = _parse(data, where)
+        if not written.keys() & {"observation", "action"} and not store.read_if_present(f"{keys.LEDGER}/000001.json"):
+            written |= {what: made_for[what] for what in ("observation", "action")}  # It only serves policies.
+        guards = written.get("guards")
+        if is_edit or (guards or {}) != bundle.guards or any(map(_is_stray_guard, written)):
+            from slowloop.contract.settings.loading import validate_settings
+
+            validate_settings(written, where)
+        require_unchanged_spaces(written, made_for, where)
+        settings = cls._of(written)
+        guard_rules.Guards.from_settings(settings.guards, bundle.architecture.observation, bundle.architecture.action)
+        return settings
+
+    def tightened_by(self, other: Self, bundle: Bundle) -> Self:
+        """These settings, with each guard as tight as the tighter of the two has it."""
+        spaces = bundle.architecture.observation, bundle.architecture.action
+        return replace(self, guards=guard_rules.tighter(self.guards or bundle.guards, other.guards, *spaces))
+
+    @classmethod
+    def _of(cls, written: Mapping[str, Any]) -> Self:
+        try:
+            age = parse_duration(written.get("max_policy_age"))
+            guards = {key: value for key, value in (written.get("guards") or {}).items() if value is not None}
+            settings = cls(written.get("rewards", "each_step"), None if age is None else float(age), guards)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise UsageError(f"{keys.SETTINGS} cannot be read ({error}). `slowloop status` names the fault.") from None
+        if settings.rewards not in ("each_step", "late", "episode_end"):
+            raise UsageError(f"{keys.SETTINGS}: rewards is {settings.rewards!r}. Write each_step, late or episode_end.")
+        return settings
+
+
+def bundle_as_played(store: StoreLike, version: int | BundleRef | None = None) -> Bundle:
+    """A version, by default the current one, with the guards that a rig would put it behind now."""
+    opened = open_store(store)
+    bundle = Bundle.read(opened, version if isinstance(version, BundleRef) else Pointer.read(opened, version).policy)
+    settings = RigSettings.checked(opened, opened.read_if_present(keys.SETTINGS), bundle)
+    return replace(bundle, guards=settings.guards or bundle.guards)
+
+
+def _parse(data: bytes | None, where: str) -> dict[str, Any]:
+    from slowloop.contract.yaml_text import parse_settings  # A rig reads the file only when it has changed.
+
+    if data is None:
+        raise UsageError(f"{where} is missing. Restore it.")
+    return parse_settings(data, where)
+
+
+def _is_stray_guard(key: object) -> bool:
+    return key != "guards" and bool(
+        difflib.get_close_matches(str(key).lower(), ("guards", *guard_rules.SETTINGS), 1, 0.8)
+    )
