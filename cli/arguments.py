@@ -20,7 +20,7 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 
 
 def add_reason(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--reason", default="", metavar="TEXT", help="why, for the ledger and MLflow")
+    parser.add_argument("--reason", default="", metavar="TEXT", help="why; kept in the ledger and MLflow")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

@@ -24,7 +24,7 @@ def build_parser(wanted: str | None = None) -> argparse.ArgumentParser:
     names = {each.name.replace("_", "-"): f".{each.name}" for each in pkgutil.iter_modules(commands.__path__)}
     needed = [wanted] if wanted in names else names
     parser = parser_of(
-        "PPO for environments that cannot be called from Python. STORE is a folder or an s3:// URL.",
+        "Learns a policy, or controller, for a slow plant, with PPO. docs/glossary.md explains the words.",
         {name: importlib.import_module(names[name], commands.__name__) for name in needed},
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")

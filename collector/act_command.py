@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     either: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
     add = parser.add_argument
     add("store", metavar="STORE", help="a folder, or s3://bucket/prefix")
-    add("--workdir", required=True, metavar="DIR", help="this rig's own folder, for its journal and its policy")
+    add("--workdir", required=True, metavar="DIR", help="this rig's own folder, for its steps and its policy")
 
     add = parser.add_argument_group("the step").add_argument
     add("--obs", metavar="JSON", help="the observation; @FILE reads it from a file, and - from standard input")
@@ -48,8 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--new-episode", **switch, help="the rig was reset: abandon the open episode first")
     add("--request-id", metavar="ID", help="a repeated call with this id records nothing, and gets the same answer")
     add("--episode", metavar="ID", help="one of several episodes that run at once")
-    add("--explore", **either, help="--no-explore takes the most likely action")
-    add("--train", **either, help="--no-train keeps the step out of training")
+    add("--explore", **either, help="--no-explore acts greedily, with no random draw, so the step cannot train")
+    add("--train", **either, help="--no-train hides the step from training")
     add("--mask", metavar="JSON", help="a flag for each discrete value: 1 where allowed")
     add("--log-action", metavar="JSON", help="record this action, which someone else chose")
     add("--applied-action", metavar="JSON", help="what was really sent in place of the previous action")

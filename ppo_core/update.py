@@ -49,7 +49,7 @@ def update(
     Under torch.distributed every rank makes the same call, and all end with the same learner.
     """
     if not rollout.trains.any():
-        raise DataError("No step of this rollout can train. Collect more steps, then update again.")
+        raise DataError("None of these steps can train. Collect more steps, then update again.")
     generator = np.random.default_rng(seed)
     with reproducible(settings.threads):
         learner.observe(rollout.obs, np.flatnonzero(rollout.fresh if learner.moments.count else rollout.trains))

@@ -19,8 +19,8 @@ _MESSAGES_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a trajectory file, or a folder of them")
-    parser.add_argument("--store", metavar="STORE", help="check against this experiment")
+    parser.add_argument("path", metavar="PATH", help="a file of logged steps, or a folder of them")
+    parser.add_argument("--store", metavar="STORE", help="use this store's settings and policies")
     add_json(parser)
 
 

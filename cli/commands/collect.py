@@ -1,4 +1,4 @@
-"""Play a Gymnasium environment with the current policy, and upload the steps.
+"""Run the current policy on a simulated plant, and upload the steps.
 
 Exactly N steps are uploaded. An episode that N cuts off is truncated.
 """

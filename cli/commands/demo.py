@@ -1,4 +1,4 @@
-"""Run the whole loop on CartPole, from nothing.
+"""Run the whole loop from nothing on CartPole, a simulated pole to balance.
 
 Each round a collector plays in a process of its own, uploads a file and exits. Then the Prefect flow runs.
 """
@@ -25,7 +25,9 @@ EPISODES, EPISODES_TO_CONFIRM = 10, 100
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE", nargs="?", help="where to make the store; default: ./slowloop-demo")
-    parser.add_argument("--seed", metavar="S", type=arguments.non_negative_int, default=0, help="default: 0")
+    parser.add_argument(
+        "--seed", metavar="S", type=arguments.non_negative_int, default=0, help="for the draws; default: 0"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Deploy the loop on the Prefect server at PREFECT_API_URL, to run on a schedule and when files arrive.
+"""Deploy the pipeline on the Prefect server at PREFECT_API_URL, to run on a schedule and when files arrive.
 
 A preflight run first checks the package, the store and MLflow from a worker. Deploying again updates in place, with
 the options given then. `slowloop relay` supplies the arrivals.

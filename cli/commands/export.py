@@ -10,7 +10,7 @@ from slowloop.cli.arguments import add_store, non_negative_int
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
-    parser.add_argument("--format", required=True, choices=("c", "onnx", "matlab", "json"))
+    parser.add_argument("--format", required=True, choices=("c", "onnx", "matlab", "json"), help="what to write it as")
     parser.add_argument("--out", required=True, metavar="DIR", help="a folder; an earlier export in it is replaced")
     parser.add_argument("--version", type=non_negative_int, metavar="V", help="default: the current policy")
 

@@ -1,6 +1,6 @@
-"""Remove the files that no ledger entry names.
+"""Free disk space: remove the files that the store no longer needs.
 
-These are parts that compaction replaced, and what crashes, lost races and held-back updates left behind.
+These are table files that were merged into larger ones, and what crashed, overtaken or held-back runs left behind.
 inbox/, archive/, quarantine/ and files that slowloop did not write are never touched.
 """
 

@@ -1,4 +1,4 @@
-"""Validate the inbox's new files and merge them into the table, with no Prefect or MLflow."""
+"""Check the inbox's new files and add their steps to the table, with no Prefect or MLflow."""
 
 import argparse
 

@@ -1,6 +1,7 @@
 """Make a store: write experiment.yaml and publish policy 0.
 
-The spaces come from a Gymnasium environment, a settings file, or a sample of your logs.
+The spaces say what the policy reads (the observation) and what it sets (the action). They come from a settings
+file, a sample of your logs, or a Gymnasium environment. Policy 0 is the first policy, which has learnt nothing.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     show([f"Made {store.url} and published policy 0.", *_first_actions(Policy.load(store))])
     if args.sample:
         show([f"The spaces and the mapping in experiment.yaml are a draft from {args.sample}. Check the bounds."])
-    show([f"Drop trajectory files into {store.url}/inbox/. `slowloop run` updates the policy every {needed:,} {unit}."])
+    show([f"Drop logged steps into {store.url}/inbox/. `slowloop run` updates the policy every {needed:,} {unit}."])
 
 
 def _first_actions(policy: Policy) -> list[str]:

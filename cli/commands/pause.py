@@ -1,4 +1,4 @@
-"""Hold new versions back from the collectors. Ingest and training go on."""
+"""Keep new versions from the collectors. Ingest and training go on."""
 
 import argparse
 

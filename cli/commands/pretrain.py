@@ -1,4 +1,7 @@
-"""Publish a policy learnt from the demonstrations: the ingested steps that have no policy version."""
+"""Publish a policy learnt from demonstrations: steps that another controller or an operator chose.
+
+Those are the ingested steps that have no policy_version.
+"""
 
 import argparse
 import json
@@ -13,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--method",
         choices=("bc", "marwil"),
         default="bc",
-        help="bc copies every step alike (the default); marwil favours the steps that turned out well",
+        help="bc clones every step alike (the default); marwil favours the steps that turned out well",
     )
     arguments.add_json(parser)
 

@@ -8,7 +8,7 @@ from slowloop.cli.text import show
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
-    parser.add_argument("version", metavar="V", type=arguments.non_negative_int)
+    parser.add_argument("version", metavar="V", type=arguments.non_negative_int, help="the version to make current")
     parser.add_argument("--dry-run", action="store_true", help="show the difference, and release nothing")
     arguments.add_reason(parser)
 

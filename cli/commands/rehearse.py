@@ -1,4 +1,4 @@
-"""Try settings on a Gymnasium stand-in, and plot the real steps and rig-days that each would need.
+"""Try settings on a simulated stand-in, and plot the real steps and the days on the rig that each would need.
 
 Finished trials are kept in the --out folder, so an interrupted rehearsal goes on where it stopped.
 """
@@ -26,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="FILE", type=Path, help="an experiment.yaml, or a folder that holds one")
     parser.add_argument("--env", metavar="ID", required=True, help="the stand-in: a Gymnasium id, or module:id")
     parser.add_argument("--target", metavar="R", type=float, help="the return to reach; default: the stand-in's own")
-    parser.add_argument("--seeds", metavar="N", type=count, default=3, help="trials of each variant; default: 3")
-    parser.add_argument("--steps", metavar="N", type=count, default=20_000, help="a trial's budget; default: 20000")
+    parser.add_argument("--seeds", metavar="N", type=count, default=3, help="trials of each mix; default: 3")
+    parser.add_argument("--steps", metavar="N", type=count, default=20_000, help="a trial's most steps; default: 20000")
     parser.add_argument("--episodes", metavar="N", type=count, default=10, help="to score a version; default: 10")
     parser.add_argument(
         "--step-time", metavar="TIME", type=seconds, help="how long a real step takes, such as 90s or 1h"

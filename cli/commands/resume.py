@@ -1,4 +1,4 @@
-"""End a pause or a rollback's hold. The newest waiting version is then released as usual."""
+"""End a pause, also the one after a rollback. The newest waiting version is then released as usual."""
 
 import argparse
 

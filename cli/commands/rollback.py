@@ -1,4 +1,4 @@
-"""Go back to an earlier version, and hold new ones until `resume`."""
+"""Go back to an earlier version, and pause new ones until `resume`."""
 
 import argparse
 

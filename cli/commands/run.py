@@ -1,4 +1,4 @@
-"""Run the Prefect flow once: ingest, update if due, publish, and log to MLflow.
+"""Run the pipeline once, as a Prefect flow: ingest, update if due, publish, and log to MLflow.
 
 It reports to the Prefect server at PREFECT_API_URL, or else to a temporary one. It logs to MLFLOW_TRACKING_URI, or else
 to SQLite under SLOWLOOP_HOME (~/.slowloop).
@@ -26,7 +26,7 @@ _LIKELY_NEEDED = (
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
     parser.add_argument("--final", action="store_true", help="no file is still being written: take last lines as whole")
-    parser.add_argument("--force", action="store_true", help="update on whatever is fresh, below the threshold too")
+    parser.add_argument("--force", action="store_true", help="update on the fresh steps, even if no update is due")
 
 
 def run(args: argparse.Namespace) -> None:

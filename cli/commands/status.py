@@ -14,7 +14,7 @@ _REASONS = {
     "next_observation": "waiting for the next observation",
     "demonstration": "with no policy version (demonstrations)",
     "hidden": "hidden by train=false",
-    "greedy": "taken with exploration off",
+    "greedy": "taken greedily (explore=false)",
     "no_final_observation": "truncated with no final observation",
     "unusable_next_observation": "followed by a faulty or retracted observation",
     "reward_overdue": "with no reward after reward_wait",

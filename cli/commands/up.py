@@ -1,6 +1,7 @@
-"""Run the loop on this machine: a Prefect server, a worker, an MLflow server and a relay, until Ctrl-C.
+"""Keep the pipeline running on this machine until Ctrl-C: it trains on a schedule and when files arrive.
 
-All listen on loopback. Their history is kept under SLOWLOOP_HOME (~/.slowloop).
+It starts a Prefect server, a worker, an MLflow server and a relay, which only this machine can reach.
+Their history is kept under SLOWLOOP_HOME (~/.slowloop).
 """
 
 import argparse

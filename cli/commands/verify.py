@@ -1,4 +1,4 @@
-"""Check every checksum and the ledger's chain, and repair what can be derived.
+"""Check a store's files against their checksums and its ledger, and repair what can be rebuilt.
 
 The exit status is 1 if anything was wrong, repaired or not. It is safe beside running pipelines and collectors.
 """

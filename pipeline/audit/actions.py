@@ -77,7 +77,7 @@ class ActionAudit:
             f"The rig seems to have acted greedily: {hit.sum():,} of {found.scored.sum():,} actions are the policy's "
             "most likely one. PPO learns only from random draws."
         )
-        remedy = "Act with exploration on, or set `explore` to false on such steps, which keeps them out of training."
+        remedy = "Let the policy explore, or set `explore` to false on such steps, which keeps them out of training."
         return [Problem(cause, remedy, int(steps.line[hit.argmax()]), "action")]
 
     def _misfit(self) -> list[Problem]:

@@ -86,7 +86,7 @@ def time_limit_as_termination(timeline: Timeline, channels: Channels) -> list[Pr
         return []
     cause = (
         f"A time limit seems to be logged as termination: {len(at_limit):,} of {len(ends):,} terminated episodes end "
-        f"after exactly {limit:,} steps, and none runs longer. The critic would learn that nothing follows them."
+        f"after exactly {limit:,} steps, and none runs longer. Training would assume no more reward there."
     )
     remedy = (
         f"Log such ends as truncated or, if the file has no such column, set `time_limit: {limit}` {IN_MAPPING}. "
