@@ -1,31 +1,20 @@
 """Text in any usual encoding, as UTF-8 lines."""
 
-import codecs
-
 import numpy as np
 
 from slowloop.contract.spaces import Array
+from slowloop.contract.text import decode
 from slowloop.pipeline.problems import FileIncompleteError
 from slowloop.pipeline.readers import limits
 from slowloop.pipeline.readers.raw import IN_MAPPING, refusal
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _SCAN_BYTES = 2**20
 
 
 def as_utf8(data: bytes, encoding: str | None) -> bytes:
     """With no byte-order mark, and with LF or CRLF line ends. A character cut off at the end is dropped."""
-    if any(mark.startswith(data) for mark in _MARKS):
-        raise FileIncompleteError("it is empty")
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), encoding) or _utf16_order(data)
-    if encoding or not data.isascii():
-        data = _decode(data, encoding).replace("\ufeff", "").encode()
+    if encoding or not data.isascii() or b"\0" in data[:2]:  # Plain ASCII needs no copy.
+        data = _decoded(data, encoding).replace("\ufeff", "").encode()
     data = data.rstrip(b"\0\x1a")  # What a power cut, or DOS, leaves at the end of a file.
     if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -46,21 +35,10 @@ def line_starts(data: bytes) -> Array:
     return starts
 
 
-def _utf16_order(data: bytes) -> str | None:
-    head = data[:200]
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if high_bytes.count(0) > len(head) * 0.4 and head.count(0) < len(head) * 0.6:
-            return name
-    return None
-
-
-def _decode(data: bytes, encoding: str | None) -> str:
+def _decoded(data: bytes, encoding: str | None) -> str:
     try:
-        return codecs.getincrementaldecoder(encoding or "utf-8")().decode(data)
+        return decode(data, encoding, whole=False)
     except UnicodeError as error:
-        if encoding is None:  # Windows' usual code page. Numbers are the same in all of its kind.
-            return data.decode("cp1252", errors="replace")
         row = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise refusal(
-            f"The text is not valid {encoding}.", f"Save it as UTF-8, or set `encoding` {IN_MAPPING}.", row
-        ) from None
+        cause = f"The text is not valid {getattr(error, 'encoding', encoding)}."
+        raise refusal(cause, f"Set `encoding` {IN_MAPPING}, or save the file as UTF-8.", row) from None
