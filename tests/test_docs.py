@@ -65,7 +65,7 @@ def explained_settings():
     for row in (row for page in PAGES for row in table_rows(read(page))):
         header, names = next(iter(row.items()))
         heading = re.fullmatch(r"(?:`([\w.]+\.)` )?key", header)
-        if heading and "default" in row and "meaning" in row:
+        if heading and "default" in row and row.get("meaning"):
             found |= {(heading[1] or "") + name: row for name in re.findall(r"`([\w.]+)`", names)}
     return found
 
@@ -123,6 +123,11 @@ def test_a_commands_section_explains_its_flags_and_no_others(command):
     spellings = [action.option_strings for action in COMMANDS[command]._actions if action.dest != "help"]
     assert [flags for flags in spellings if flags and explained.isdisjoint(flags)] == []
     assert (explained | shown) - {flag for flags in spellings for flag in flags} == set()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_argument_has_help(command):
+    assert [action.dest for action in COMMANDS[command]._actions if not action.help] == []
 
 
 def test_the_settings_that_have_a_row_are_those_that_exist():
