@@ -11,7 +11,7 @@ from slowloop.cli.text import counted, number
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
     parser.add_argument("--env", metavar="ID", required=True, help="a Gymnasium environment")
-    parser.add_argument("--episodes", metavar="N", type=arguments.positive_int, default=10, help="default: 10")
+    parser.add_argument("--episodes", metavar="N", type=arguments.positive_int, default=10, help="to play; default: 10")
     parser.add_argument("--seed", metavar="S", type=arguments.non_negative_int, default=0, help="default: 0")
     parser.add_argument("--version", metavar="V", type=arguments.non_negative_int, help="default: the current one")
     arguments.add_json(parser)
