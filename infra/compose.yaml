@@ -1,4 +1,4 @@
-# slowloop for a team. docs/operations.md says how to start it, and what was tested.
+# slowloop for a team. docs/servers.md says how to start it, and what was tested.
 # Every secret comes from infra/.env, and none has a default. Use letters and digits only: they go into URLs.
 name: slowloop
 
