@@ -1,4 +1,4 @@
-"""Play a Gymnasium environment with the most likely actions, behind the rig's guards, and record nothing."""
+"""Score a policy on a simulated plant. It acts greedily, behind the rig's guards, and records nothing."""
 
 import argparse
 import json
