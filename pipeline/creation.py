@@ -6,17 +6,16 @@ from typing import Any
 
 from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
-from slowloop.contract.guards import Guards
-from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.experiment import SETTINGS_FORMAT
 from slowloop.contract.settings.loading import dump_yaml, load_experiment, validate_settings
 from slowloop.contract.store import FolderStore, Store, StoreLike, open_store
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.records import Create
 from slowloop.pipeline.releases.candidates import store_version
+from slowloop.pipeline.releases.gate import require_workable
 from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.workspace import Workspace
-from slowloop.ppo_core.start import architecture_for, initial_policy
+from slowloop.ppo_core.start import initial_policy
 
 
 def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str = "the settings") -> Workspace:
@@ -44,16 +43,6 @@ def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str 
         raise _exists(opened)
     publish(workspace)
     return workspace
-
-
-def require_workable(experiment: Experiment) -> None:
-    """The checks on settings that depend on the spaces."""
-    Guards.from_settings(experiment.guards.model_dump(exclude_none=True), experiment.observation, experiment.action)
-    if experiment.exports:
-        from slowloop.pipeline.exports import require_exportable
-
-        for format_name in experiment.exports:
-            require_exportable(architecture_for(experiment), format_name)
 
 
 def require_create_if_absent(store: Store) -> None:

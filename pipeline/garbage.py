@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import os
-import posixpath
 import re
 import time
 from collections import defaultdict
@@ -17,18 +16,17 @@ from slowloop.contract.errors import StoreError, UsageError
 from slowloop.contract.store import FolderStore, ObjectInfo, Store
 from slowloop.contract.store.folder import TEMPORARY_PREFIX
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.ledger.log import entry_key
+from slowloop.pipeline.ledger.log import entry_key, entry_numbers
 from slowloop.pipeline.ledger.records import Compact, Part
-from slowloop.pipeline.releases.candidates import LEARNER_STATE
+from slowloop.pipeline.releases.candidates import ARTIFACTS, LEARNER_STATE
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 DEFAULT_GRACE_SECONDS = 24 * 3600.0
 
 _PART = re.compile(rf"{keys.TABLE}/(\d{{12}})-[0-9a-f]{{12}}\.parquet")
-_BUNDLE_NAMES = "|".join(map(re.escape, (MANIFEST, WEIGHTS, LEARNER_STATE)))
+_BUNDLE_NAMES = "|".join([*map(re.escape, (MANIFEST, WEIGHTS, LEARNER_STATE)), f"{ARTIFACTS}/[^/]+"])
 _BUNDLE_FILE = re.compile(rf"({keys.POLICIES}/\d{{6,}}-[0-9a-f]{{12}})/(?:{_BUNDLE_NAMES})")
 _TEMPORARY = re.compile(rf".*/{re.escape(TEMPORARY_PREFIX)}[0-9a-f]{{16}}|{keys.LEDGER}/probe-[0-9a-f]{{32}}")
-_ENTRY = re.compile(rf"{keys.LEDGER}/(\d{{6,}})\.json")
 
 GarbageKind = Literal["part", "bundle", "temporary"]
 
@@ -76,7 +74,7 @@ _Unnamed = tuple[ObjectInfo, GarbageKind, float]  # With the last time that a ru
 def _whole_ledger(workspace: Workspace, listing: dict[str, ObjectInfo]) -> State:
     """Read after the listing, so that it names all that is committed there. If cut short, it would disown data."""
     store = workspace.store
-    reached = max((int(match[1]) for key in listing if (match := _ENTRY.fullmatch(key))), default=0)
+    reached = max(entry_numbers(listing), default=0)
     if (current := store.read_if_present(keys.CURRENT)) is not None:
         with contextlib.suppress(StoreError):  # The next run writes a damaged one anew.
             reached = max(reached, Pointer.from_bytes(current, keys.CURRENT).ledger)
@@ -133,7 +131,7 @@ def _require_sound_replacements(store: Store, state: State, removed: tuple[Garba
 def _remove_emptied_folders(store: Store, removed: tuple[Garbage, ...]) -> None:
     if not isinstance(store, FolderStore):
         return
-    for folder in {posixpath.dirname(garbage.key) for garbage in removed}:
-        if _BUNDLE_FILE.fullmatch(f"{folder}/{MANIFEST}"):
-            with contextlib.suppress(OSError):  # Something else lies in it.
-                os.rmdir(os.path.join(store.url, folder))
+    bundles = {match[1] for garbage in removed if (match := _BUNDLE_FILE.fullmatch(garbage.key))}
+    for folder in (f"{bundle}/{inner}" for bundle in bundles for inner in (ARTIFACTS, "")):
+        with contextlib.suppress(OSError):  # Something else lies in it.
+            os.rmdir(os.path.join(store.url, folder))

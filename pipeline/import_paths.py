@@ -17,7 +17,6 @@ _MOVED = {
     "identity": "table.identity",
     "loading": "datasets.loading",
     "meaning": "table.states",
-    "parallel": "learning.parallel",
     "pickles": "readers.pickles",
     "playing": "simulation.evaluation",
     "publishing": "releases.publishing",

@@ -1,8 +1,8 @@
 """From demonstrations to a published policy that PPO can carry on from."""
 
-import logging
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,18 +12,16 @@ from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.creation import require_workable
-from slowloop.pipeline.learning.updating import probe_of
+from slowloop.contract.store import Store
+from slowloop.pipeline.learning.updating import proposal_of
 from slowloop.pipeline.learning.window import files_holding, lay_out
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import Update
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
-from slowloop.pipeline.releases.gate import Probe, gate
-from slowloop.pipeline.releases.publishing import publish
-from slowloop.pipeline.table.identity import ABSENT
+from slowloop.pipeline.releases.candidates import Proposal
+from slowloop.pipeline.releases.releasing import release
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.table.states import interpret
+from slowloop.pipeline.table.transitions import read_states
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 from slowloop.ppo_core.imitation import Demonstrations, imitate
 from slowloop.ppo_core.learner import Learner
@@ -34,8 +32,6 @@ Method = Literal["bc", "marwil"]
 _SCALE_IN_DEVIATIONS = 4.0
 _FEWEST_STEPS_FOR_A_SCORE = 20
 
-logger = logging.getLogger(__name__)
-
 
 def pretrain(store: WorkspaceLike, method: Method = "bc", *, run: str = "") -> Update:
     """Learn a new policy from all demonstrations, and release it as an update would be. `run` names a flow run.
@@ -45,21 +41,11 @@ def pretrain(store: WorkspaceLike, method: Method = "bc", *, run: str = "") -> U
     if method not in get_args(Method):
         raise UsageError(f"There is no pretraining method {method!r}. Choose bc or marwil.")
     workspace = Workspace.open(store)
-    require_workable(workspace.experiment)
-    while True:
-        candidate, probe = _make_candidate(workspace, method)
-        held_back = gate(workspace, candidate, probe)
-        update = commit_candidate(workspace, candidate, held_back=held_back, run=run)
-        if update is None and held_back:  # Perhaps the same attempt is on record already.
-            update = workspace.state.held_back
-        if update is not None:
-            publish(workspace)
-            return update
-        logger.info("Another run changed the store meanwhile, so pretraining starts again.")
+    return release(workspace, partial(_propose_clone, workspace.store, workspace.experiment, method), run=run)
 
 
-def _make_candidate(workspace: Workspace, method: Method) -> tuple[Candidate, Probe]:
-    store, experiment, basis, started = workspace.store, workspace.experiment, workspace.state, time.monotonic()
+def _propose_clone(store: Store, experiment: Experiment, method: Method, basis: State) -> Proposal:
+    started = time.monotonic()
     if not basis.tally.count(tally.DEMONSTRATION):
         raise DataError(
             f"{store.url} has no demonstrations. Put logs with no policy_version in its inbox/ and run "
@@ -87,34 +73,23 @@ def _make_candidate(workspace: Workspace, method: Method) -> tuple[Candidate, Pr
         "held_out_steps": float(demonstrations.held_out.sum()),
         "update_seconds": time.monotonic() - started,
     }
-    version = store_version(
-        store,
-        experiment,
-        basis,
-        architecture,
-        learner.policy_tensors(),
-        origin="pretrain",
-        learner_state=learner.state_tensors(),
-        rows=(0, basis.row_count),
-    )
     note = f"Pretrained by {'MARWIL' if method == 'marwil' else 'behaviour cloning'}."
-    return Candidate(basis, version, metrics, files=files, note=note), probe_of(learner, rollout.obs)
+    return proposal_of(
+        "pretrain", learner, rollout.obs, rows=(0, basis.row_count), metrics=metrics, files=files, note=note
+    )
 
 
 def gather(table: Table, experiment: Experiment, state: State) -> tuple[Demonstrations, tuple[str, ...]]:
     """Every demonstration in the table, and the files that they came from."""
-    index = table.index(state.parts)
-    meaning = interpret(index, state.marks)
-    shown = meaning.labelled(tally.DEMONSTRATION)
-    valued = shown & ~np.isnan(meaning.reward) & (meaning.terminated | (meaning.successor != ABSENT))
+    index, states = read_states(table, state)
+    shown = states.labelled(tally.DEMONSTRATION)
+    valued = shown & states.usable()
     recurrent = bool(experiment.network.recurrent)
-    rollout = lay_out(table, experiment, state, index, meaning, shown, valued, recurrent=recurrent)
-    table_rows = index.row[meaning.place[shown]]  # In the order of the rollout's training rows.
+    rollout = lay_out(table, experiment, state, index, states, shown, valued, recurrent=recurrent)
+    table_rows = index.row[states.place[shown]]  # In the order of the rollout's training rows.
     action, held_out = rollout.action.copy(), np.zeros(len(rollout), bool)
-    applied = table.read(state.parts, table_rows, ("action", "applied_action")).applied_action
-    if applied is not None:
-        action[rollout.trains] = applied
-    held_out[rollout.trains] = hold_out(meaning.episode[shown], experiment.pretrain.held_out, experiment.seed)
+    action[rollout.trains] = table.read(state.parts, table_rows, ("applied_action",)).applied
+    held_out[rollout.trains] = hold_out(states.episode[shown], experiment.pretrain.held_out, experiment.seed)
     # A recorded state was another policy's.
     demonstrations = Demonstrations(replace(rollout, action=action, state=None), rollout.fresh, held_out)
     return demonstrations, files_holding(state, table_rows)

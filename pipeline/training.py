@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from slowloop.pipeline.learning.readiness import Readiness, readiness
 from slowloop.pipeline.ledger.records import Release, Update
 from slowloop.pipeline.releases import review
-from slowloop.pipeline.releases.candidates import commit_candidate
-from slowloop.pipeline.releases.gate import gate
 from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.releases.releasing import try_release
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
@@ -28,12 +28,10 @@ def train(
     publish(workspace)  # An earlier run may have died between its commit and this.
     release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
-        from slowloop.pipeline.learning.updating import make_candidate
+        from slowloop.pipeline.learning.updating import propose_update
 
         if before_update:
             before_update(workspace)
-        candidate, probe = make_candidate(workspace)
-        update = commit_candidate(workspace, candidate, held_back=gate(workspace, candidate, probe))
-        if update is not None:
-            return TrainReport(ready, publish(workspace), update, release)
+        if update := try_release(workspace, partial(propose_update, workspace.store, workspace.experiment)):
+            return TrainReport(ready, workspace.state.standing.current, update, release)
     return TrainReport(ready, publish(workspace), release=release)

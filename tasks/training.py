@@ -11,9 +11,10 @@ from slowloop.infra.prefect_session import is_temporary
 from slowloop.infra.tracking.server import TrackingServer
 from slowloop.pipeline.learning.readiness import Readiness, readiness
 from slowloop.pipeline.releases import review
-from slowloop.pipeline.releases.candidates import Candidate, commit_candidate
-from slowloop.pipeline.releases.gate import Probe, gate
+from slowloop.pipeline.releases.candidates import Candidate, Probe
+from slowloop.pipeline.releases.gate import reason_to_hold_back
 from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.releases.releasing import conclude
 from slowloop.tasks.reporting import alert_silences, alert_update
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
@@ -51,7 +52,7 @@ def update_policy(run: Run, ready: Readiness) -> Attempt:
 
 @stage("gate")
 def gate_policy(run: Run, attempt: Attempt) -> Attempt:
-    attempt.held_back = gate(run.workspace, attempt.candidate, attempt.probe)
+    attempt.held_back = reason_to_hold_back(run.workspace, attempt.candidate, attempt.probe)
     return attempt
 
 
@@ -59,10 +60,9 @@ def gate_policy(run: Run, attempt: Attempt) -> Attempt:
 def release_policy(run: Run, attempt: Attempt, force: bool) -> Readiness:
     """If another run changed the footing first, nothing is committed, and an update may still be due."""
     outcome = run.outcome
-    outcome.update = outcome.update or commit_candidate(
-        run.workspace, attempt.candidate, held_back=attempt.held_back, run=this_flow_run()
+    outcome.update = outcome.update or conclude(
+        run.workspace, attempt.candidate, attempt.held_back, run=this_flow_run()
     )
-    publish(run.workspace)
     if outcome.update:
         alert_update(run.workspace, outcome.update)
     ready = readiness(run.workspace, force=force)

@@ -68,15 +68,15 @@ def return_to_clean_version(store: WorkspaceLike, *, reason: str = "") -> Releas
         ends = (version.rows[1] for version in state.versions[: clean + 1] if version.origin == "ppo")
         start, end = min(max(ends, default=0), state.marks.trained_before), state.marks.trained_before
         index = episodes_between(table, state.parts, start, end)
-        standing = restored(state.standing, clean)
+        roles = restored(state.standing, clean)
         if state.standing.current not in state.tainted:  # Then it was never released, and the rigs need no change.
-            standing = replace(standing, current=state.standing.current)
+            roles = replace(roles, current=state.standing.current)
         change = recount(index, state.marks, replace(state.marks, trained_before=start))
-        return Release(action="rollback", reason=reason, standing=standing, trained_before=start, tally=change)
+        return Release(action="rollback", reason=reason, standing=roles, trained_before=start, tally=change)
 
-    entry = workspace.ledger.commit(plan)
+    change = workspace.ledger.record(plan)
     publish(workspace)
-    return entry.change if entry and isinstance(entry.change, Release) else None
+    return change
 
 
 def _as_ranges(rows: Array) -> tuple[RowRange, ...]:
@@ -85,17 +85,25 @@ def _as_ranges(rows: Array) -> tuple[RowRange, ...]:
 
 
 def _learnt_by(state: State, index: Steps, marks: Marks) -> tuple[int, ...]:
-    before, after = interpret(index, state.marks), interpret(index, marks)
-    usable = (tally.FRESH, tally.TRAINED)
-    lost = np.sort(before.ready_row[before.labelled(*usable) & ~after.labelled(*usable)])
-    shown = index.row[before.place[before.labelled(tally.DEMONSTRATION) & after.labelled(tally.RETRACTED)]]
-    learnt_from = {"ppo": lost, "pretrain": np.sort(shown)}
+    """A version of any other origin than PPO or cloning may have learnt from every one of its rows."""
+    gone = index.row[is_retracted(index.row, marks) & ~is_retracted(index.row, state.marks) & index.train]
+    trained = _changed(index, state.marks, marks, tally.FRESH, tally.TRAINED)
     learnt: set[int] = set()
     for number, version in enumerate(state.versions):
-        first, last = np.searchsorted(learnt_from.get(version.origin, lost[:0]), version.rows)
+        touched = trained if version.origin == "ppo" else gone
+        if version.origin == "pretrain":  # As the table then stood: its demonstrations may have been relabelled since.
+            touched = _changed(index.take(index.row < version.rows[1]), state.marks, marks, tally.DEMONSTRATION)
+        first, last = np.searchsorted(touched, version.rows)
         if last > first or version.parent in learnt:
             learnt.add(number)
     return tuple(sorted(learnt))
+
+
+def _changed(index: Steps, old: Marks, new: Marks, *labels: str) -> Array:
+    """The rows by which steps with these labels became ready, if they lose the label, their reward or their outcome."""
+    before, after = interpret(index, old), interpret(index, new)
+    same = after.labelled(*labels) & (before.usable() == after.usable()) & ~(abs(before.reward - after.reward) > 0)
+    return np.sort(before.ready_row[before.labelled(*labels) & ~same]).clip(max=index.row[-1])
 
 
 def _last_clean(state: State, also_tainted: tuple[int, ...]) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from slowloop.contract.bundle import sha256
-from slowloop.contract.errors import DataError, UsageError
+from slowloop.contract.errors import DataError
 from slowloop.contract.spaces import Array, item_dtype
 from slowloop.contract.store import ObjectInfo, open_store
 from slowloop.pipeline.corrections.row_query import RowQuery, files_named, with_related_rows
@@ -41,8 +41,7 @@ def retry(store: WorkspaceLike, selection: RowQuery, *, policy_version: int | No
     """
     workspace = Workspace.open(store)
     state = workspace.state
-    if policy_version is not None and policy_version >= len(state.versions):
-        raise UsageError(f"There is no policy {policy_version}. The versions are 0 to {len(state.versions) - 1}.")
+    state.version(policy_version or 0)
     if selection == RowQuery():
         named = [record for record in state.files.values() if record.outcome == "quarantined"]
     else:

@@ -11,8 +11,9 @@ from slowloop.contract.errors import UsageError
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger.tally import LABELS
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.table.states import StepStates, interpret
+from slowloop.pipeline.table.states import StepStates
 from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.transitions import read_states
 from slowloop.pipeline.workspace import Workspace
 
 _PLACE = "\0place"  # No file's column has this name.
@@ -28,14 +29,13 @@ class ChosenSteps:
 def select_steps(workspace: Workspace, filters: Any = None) -> ChosenSteps:
     """`filters` is as in pandas.read_parquet, on the `light_columns` or on a file's other columns."""
     table, state = Table(workspace.store, workspace.experiment), workspace.state
-    index = table.index(state.parts)
-    meaning = interpret(index, state.marks)
-    everything = ChosenSteps(index, meaning, np.arange(len(meaning.place)))
-    if filters is None or (isinstance(filters, list | tuple) and not filters) or not len(meaning.place):
+    index, states = read_states(table, state)
+    everything = ChosenSteps(index, states, np.arange(len(states.place)))
+    if filters is None or (isinstance(filters, list | tuple) and not filters) or not len(states.place):
         return everything
     columns = light_columns(everything)
     if others := _names_in(filters) - columns.keys() - {"obs", "action", "applied_action", "action_mask", "state"}:
-        values = table.read(state.parts, index.row[meaning.place], sorted(others))
+        values = table.read(state.parts, index.row[states.place], sorted(others))
         columns |= extra_columns(values) | {name: pa.array(getattr(values, name)) for name in others & {"line", "logp"}}
     try:
         kept = pa.table(columns | {_PLACE: everything.chosen}).filter(pq.filters_to_expression(filters))
@@ -46,25 +46,25 @@ def select_steps(workspace: Workspace, filters: Any = None) -> ChosenSteps:
             f"The filters {filters!r} cannot be applied: {cause}. Write them as [('policy_version', '>=', 3)], "
             f"on any of {', '.join(light_columns(everything))}, file, or your files' own columns."
         ) from None
-    return ChosenSteps(index, meaning, np.sort(kept[_PLACE].to_numpy()))
+    return ChosenSteps(index, states, np.sort(kept[_PLACE].to_numpy()))
 
 
 def light_columns(selection: ChosenSteps) -> dict[str, pa.Array]:
     """What the index alone says of the chosen steps."""
-    meaning, chosen = selection.meaning, selection.chosen
-    steps = selection.index.take(meaning.place[chosen])
+    states, chosen = selection.meaning, selection.chosen
+    steps = selection.index.take(states.place[chosen])
     return {
         "source": pa.array(steps.sources, pa.string()).take(steps.source),
         "episode": pa.array(steps.episode),
         "step": pa.array(steps.step),
-        "reward": pa.array(meaning.reward[chosen], from_pandas=True),
-        "terminated": pa.array(meaning.terminated[chosen]),
-        "truncated": pa.array(meaning.truncated[chosen]),
+        "reward": pa.array(states.reward[chosen], from_pandas=True),
+        "terminated": pa.array(states.terminated[chosen]),
+        "truncated": pa.array(states.truncated[chosen]),
         "policy_version": pa.array(steps.policy_version, mask=steps.policy_version < 0),
         "train": pa.array(steps.train),
         "explore": pa.array(steps.explore),
         "time": pa.array(steps.time, from_pandas=True),
-        "status": pa.array(LABELS).take(meaning.label[chosen]),
+        "status": pa.array(LABELS).take(states.label[chosen]),
     }
 
 

@@ -30,10 +30,10 @@ def load_steps(store: WorkspaceLike, columns: Sequence[str] | None = None, filte
     experiment, parts = workspace.experiment, workspace.state.parts
     columns = [columns] if isinstance(columns, str) else columns
     selection, table = select_steps(workspace, filters), Table(workspace.store, experiment)
-    index, meaning = selection.index, selection.meaning
+    index, states = selection.index, selection.meaning
     frame = pa.table(light_columns(selection)).to_pandas(types_mapper={pa.int32(): pd.Int32Dtype()}.get)
 
-    values = table.read(parts, index.row[meaning.place[selection.chosen]], columns)
+    values = table.read(parts, index.row[states.place[selection.chosen]], columns)
     spaces = {"obs": experiment.observation, "action": experiment.action, "applied_action": experiment.action}
     more: dict[str, Any] = {
         name: _cells(spaces.get(name), getattr(values, name))
@@ -43,7 +43,7 @@ def load_steps(store: WorkspaceLike, columns: Sequence[str] | None = None, filte
     if "obs" in more and not values.observed.all():
         more["obs"] = np.where(values.observed, more["obs"], np.array(None))
     if columns is None or "next_obs" in columns:
-        successor = meaning.successor[selection.chosen]
+        successor = states.successor[selection.chosen]
         known = np.flatnonzero(successor != ABSENT)
         more["next_obs"] = np.full(len(successor), None, object)
         more["next_obs"][known] = _cells(spaces["obs"], table.read(parts, index.row[successor[known]], ["obs"]).obs)

@@ -1,27 +1,24 @@
 """The table as a torch dataset, for learners other than PPO. All that knows of sampling is here."""
 
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import BatchSampler, DataLoader, Dataset, Sampler
 
-from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.datasets.filtering import ChosenSteps, select_steps
-from slowloop.pipeline.ledger import tally
-from slowloop.pipeline.table.identity import ABSENT
+from slowloop.pipeline.datasets.filtering import select_steps
 from slowloop.pipeline.table.parts import Table
-from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
+from slowloop.pipeline.table.transitions import Transitions
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 from slowloop.ppo_core.rollout import shuffled
 
 Unit = Literal["transitions", "sequences", "episodes"]
 Item = dict[str, Any]  # Of tensors, and of dicts of them for a dict space.
+_AS_FOUND = ("applied_action", "terminated", "truncated", "action_mask", "next_action_mask")
 
 
 class StepDataset(Dataset[Item]):
@@ -40,36 +37,23 @@ class StepDataset(Dataset[Item]):
         experiment, selection = workspace.experiment, select_steps(workspace, filters)
         self.observation_space, self.action_space = experiment.observation, experiment.action
         self._unit, self._length = unit, length
-        index, meaning, steps = selection.index, selection.meaning, _usable(selection)
+        steps = selection.chosen[selection.meaning.usable()[selection.chosen]]
         if not len(steps):
             raise DataError(
                 f"{workspace.store.url} has no step with a reward and a next observation"
                 f"{'' if filters is None else ' that passes the filters'}. `slowloop status` shows what it holds."
             )
-        place, successor = meaning.place[steps], meaning.successor[steps]
-        self._has_next = successor != ABSENT
-        needed = index.row[np.concatenate([place, np.where(self._has_next, successor, place)])]
-        rows, inverse = np.unique(needed, return_inverse=True)
-        self._here, self._next = np.split(inverse, 2)
-        table, wanted = Table(workspace.store, experiment), ("action", "applied_action", "action_mask")
-        values, self._obs = read_streaming(table, experiment, workspace.state.parts, rows, wanted)
-        applied = values.action if values.applied_action is None else values.applied_action
+        table, self.rows = Table(workspace.store, experiment), (0, workspace.state.row_count)
+        self._steps = found = Transitions(table, experiment, workspace.state, selection.index, selection.meaning, steps)
         self._columns = {
-            "action": values.action[self._here],
-            "applied_action": ActionLayout(experiment.action).clip(applied[self._here]),
-            "reward": meaning.reward[steps].astype(np.float32),
-            "terminated": meaning.terminated[steps],
-            "truncated": meaning.truncated[steps],
-            "step": index.step[place],
-            "policy_version": index.policy_version[place].astype(np.int64),
-        }
-        if values.action_mask is not None:
-            self._columns["action_mask"] = values.action_mask[self._here]
-            self._columns["next_action_mask"] = values.action_mask[self._next] | ~self._has_next[:, None]
-        self._first = _cut(np.append(True, successor[:-1] != place[1:]), 1 if unit == "transitions" else length)
+            "action": found.logged.action,
+            "reward": found.reward.astype(np.float32),
+            "step": found.logged.step,
+            "policy_version": found.logged.policy_version.astype(np.int64),
+        } | {name: column for name in _AS_FOUND if (column := getattr(found, name)) is not None}
+        self._first = _cut(found.starts, 1 if unit == "transitions" else length)
         self._sizes = np.diff(self._first, append=len(steps))
-        blocks = shuffle_blocks(experiment, rows)
-        self._blocks = None if blocks is None else blocks[self._here[self._first]]
+        self._blocks = None if found.blocks is None else found.blocks[self._first]
 
     def __len__(self) -> int:
         return len(self._first)
@@ -95,29 +79,24 @@ class StepDataset(Dataset[Item]):
         """
         if batch_size < 1:
             raise UsageError(f"batch_size is {batch_size}. Give a whole number from 1 up.")
-        batches = _Batches(len(self), batch_size, self._blocks, np.random.default_rng(seed) if shuffle else None)
+        order = _Shuffle(len(self), self._blocks, seed) if shuffle else range(len(self))
         options.setdefault("persistent_workers", bool(options.get("num_workers")))  # They keep their caches.
-        return DataLoader(self, batch_size=None, sampler=batches, **options)
+        return DataLoader(self, batch_size=None, sampler=BatchSampler(order, int(batch_size), False), **options)
 
     def _read(self, steps: Array) -> dict[str, Array]:
-        obs, next_obs = np.split(self._obs[np.concatenate([self._here[steps], self._next[steps]])], 2)
-        next_obs[~self._has_next[steps]] = np.zeros((), next_obs.dtype)
+        obs, next_obs = self._steps.observations(steps)
         return {"obs": obs, "next_obs": next_obs} | {name: column[steps] for name, column in self._columns.items()}
 
 
-class _Batches(Sampler[list[int]]):
-    def __init__(self, count: int, size: int, blocks: Array | None, generator: np.random.Generator | None) -> None:
-        self._count, self._size, self._blocks, self._generator = count, size, blocks, generator
+class _Shuffle(Sampler[int]):
+    def __init__(self, count: int, blocks: Array | None, seed: int) -> None:
+        self._count, self._blocks, self._generator = count, blocks, np.random.default_rng(seed)
 
     def __len__(self) -> int:
-        return math.ceil(self._count / self._size)
+        return self._count
 
-    def __iter__(self) -> Iterator[list[int]]:
-        order = np.arange(self._count)
-        if self._generator is not None:
-            order = shuffled(order, self._blocks, self._generator)
-        for start in range(0, self._count, self._size):
-            yield order[start : start + self._size].tolist()
+    def __iter__(self) -> Iterator[int]:
+        yield from shuffled(np.arange(self._count), self._blocks, self._generator).tolist()
 
 
 def _require_unit(unit: str, length: int | None) -> None:
@@ -127,13 +106,6 @@ def _require_unit(unit: str, length: int | None) -> None:
         raise UsageError(f"Sequences need a number of steps, such as length=16; it is {length!r}.")
     if unit != "sequences" and length is not None:
         raise UsageError(f'Only sequences have a length. Leave it out, or ask for "sequences" in place of "{unit}".')
-
-
-def _usable(selection: ChosenSteps) -> Array:
-    meaning = selection.meaning
-    complete = ~np.isnan(meaning.reward) & (meaning.terminated | (meaning.successor != ABSENT))
-    usable = complete & ~meaning.labelled(tally.RETRACTED, tally.HIDDEN)
-    return np.asarray(selection.chosen[usable[selection.chosen]])
 
 
 def _cut(starts_run: Array, longest: int | None) -> Array:

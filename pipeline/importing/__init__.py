@@ -5,6 +5,7 @@ spaces       a pickled Gymnasium space, and whether it is the experiment's
 statistics   observation statistics, from VecNormalize or plain files
 sb3          a Stable-Baselines3 zip as an actor and a critic
 adoption     from those to the next version
+external     from a torch module to the next version
 """
 
 from slowloop.pipeline.importing.adoption import import_policy

@@ -5,22 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.architecture import Tensors
 from slowloop.contract.encoding import ActionLayout, ObservationEncoder
-from slowloop.contract.errors import DataError, UsageError
+from slowloop.contract.errors import UsageError
 from slowloop.contract.network import Network
 from slowloop.contract.settings import Experiment
-from slowloop.contract.spaces import Array, Box, leaf_values, leaves, zeros
-from slowloop.pipeline.exports import require_exportable
+from slowloop.contract.spaces import Array, Box, Space, leaf_values, leaves, zeros
 from slowloop.pipeline.importing.torch_modules import translate
-from slowloop.pipeline.releases.candidates import Candidate, commit_candidate, store_version
-from slowloop.pipeline.releases.gate import Probe, gate
-from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.releases.candidates import Probe, Proposal
+from slowloop.pipeline.releases.releasing import release
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 from slowloop.ppo_core.start import initial_policy
 
 if TYPE_CHECKING:
     import torch
+
+    from slowloop.pipeline.datasets.step_dataset import StepDataset
 
 _PROBE_DEVIATIONS = (0.1, 1.0, 1.0, 3.0, 30.0)  # Far ones show up a clamp or a squash that the module hides.
 _PROBE_ELEMENTS = 2**18
@@ -37,13 +37,15 @@ def publish_policy(
     spread: Any = None,
     temperature: float = 1.0,
     note: str = "",
+    learnt_from: "StepDataset | None" = None,
 ) -> int:
     """Release a torch network as the next version, as an update would be. Returns that version.
 
     The module is a chain of Linear layers with tanh or ReLU between them, after Conv2d layers for an image. It takes
     (obs - obs_mean) / obs_std. It gives the continuous elements, whose actions are action_centre + action_scale *
     output, and then a logit or a Q-value for each discrete value. Collectors explore with the standard deviation
-    `spread`, in the action's units (by default policy 0's), and by softmax(output / temperature).
+    `spread`, in the action's units (by default policy 0's), and by softmax(output / temperature). If it was
+    trained on this store's steps, pass that dataset as `learnt_from`, so that retracting any of them names it.
     """
     workspace = Workspace.open(store)
     experiment = workspace.experiment
@@ -56,25 +58,15 @@ def publish_policy(
     }
     std = None if spread is None else _numbers("spread", spread, layout.continuous_count, positive=True)
     [temperature] = _numbers("temperature", temperature, 1, positive=True)
-    obs = _probe_observations(experiment, scaling)
+    obs = probe_observations(experiment.observation, scaling)
     architecture, tensors = translate(module, experiment.observation, experiment.action, scaling, obs)
-    for format_name in experiment.exports:
-        require_exportable(architecture, format_name)
     tensors = _ready_for_ppo(experiment, tensors, std, temperature)
-    return _release(workspace, architecture, tensors, obs, note)
-
-
-def _release(workspace: Workspace, architecture: Architecture, tensors: Tensors, obs: Array, note: str) -> int:
     probe = Probe(obs, Network(architecture, tensors).forward(obs, None)[0])
-    while True:  # Another run may take the version's number first.
-        basis = workspace.ledger.refresh()
-        version = store_version(workspace.store, workspace.experiment, basis, architecture, tensors, origin="external")
-        candidate = Candidate(basis, version, note=note)
-        if held_back := gate(workspace, candidate, probe):
-            raise DataError(f"The policy was not published: {held_back}.")
-        if commit_candidate(workspace, candidate) is not None:
-            publish(workspace)
-            return version.bundle.version
+    rows = learnt_from.rows if learnt_from else (0, 0)
+    proposal = Proposal("external", architecture, tensors, probe, note=note, rows=rows)
+    version = release(workspace, lambda _: proposal).version
+    assert version is not None  # One that is held back raises.
+    return version.bundle.version
 
 
 def _ready_for_ppo(experiment: Experiment, tensors: Tensors, std: Array | None, temperature: float) -> Tensors:
@@ -106,8 +98,8 @@ def _numbers(name: str, value: Any, count: int, *, positive: bool = False) -> Ar
     return np.broadcast_to(numbers, count).copy()
 
 
-def _probe_observations(experiment: Experiment, scaling: Tensors) -> Array:
-    space, generator, offset = experiment.observation, np.random.default_rng(0), 0
+def probe_observations(space: Space, scaling: Tensors) -> Array:
+    generator, offset = np.random.default_rng(0), 0
     elements = sum(leaf.size for _, leaf in leaves(space))
     count = len(_PROBE_DEVIATIONS) * min(40, math.ceil(_PROBE_ELEMENTS / elements / len(_PROBE_DEVIATIONS)))
     batch, deviation = zeros(space, count), np.resize(_PROBE_DEVIATIONS, count)[:, None]

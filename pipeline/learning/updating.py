@@ -2,6 +2,8 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +12,13 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import item_dtype
 from slowloop.contract.store import Store
-from slowloop.pipeline.creation import require_workable
 from slowloop.pipeline.learning.reshaping import needs_reshaping, reshaped
 from slowloop.pipeline.learning.window import Window, build_window
 from slowloop.pipeline.ledger import State
+from slowloop.pipeline.ledger.records import Origin
 from slowloop.pipeline.progress import Progress
-from slowloop.pipeline.releases.candidates import Candidate, read_learner_state, store_version
-from slowloop.pipeline.releases.gate import Probe
+from slowloop.pipeline.releases.candidates import Candidate, Probe, Proposal, read_learner_state
+from slowloop.pipeline.releases.releasing import prepare
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.learner import Learner
@@ -38,22 +40,20 @@ class Trained:
 
 def make_candidate(workspace: Workspace) -> tuple[Candidate, Probe]:
     """Train on all fresh steps and store the result. Nothing is committed."""
-    store, experiment, basis = workspace.store, workspace.experiment, workspace.state
-    require_workable(experiment)
+    return prepare(workspace, partial(propose_update, workspace.store, workspace.experiment))
+
+
+def propose_update(store: Store, experiment: Experiment, basis: State) -> Proposal:
     trained = run_update(store, experiment, basis)
-    learner, window = trained.learner, trained.window
-    version = store_version(
-        store,
-        experiment,
-        basis,
-        learner.architecture,
-        learner.policy_tensors(),
-        origin="ppo",
-        learner_state=learner.state_tensors(),
-        rows=window.rows,
-    )
-    candidate = Candidate(basis, version, trained.metrics, int(window.rollout.fresh.sum()), window.files)
-    return candidate, probe_of(learner, window.rollout.obs)
+    window = trained.window
+    known = {"rows": window.rows, "fresh_steps": int(window.rollout.fresh.sum()), "files": window.files}
+    return proposal_of("ppo", trained.learner, window.rollout.obs, metrics=trained.metrics, **known)
+
+
+def proposal_of(origin: Origin, learner: Learner, obs: Rows, **known: Any) -> Proposal:
+    """`obs` are observations that it learnt on, and `known` further fields."""
+    policy = (learner.architecture, learner.policy_tensors())
+    return Proposal(origin, *policy, probe_of(learner, obs), learner.state_tensors(), **known)
 
 
 def run_update(store: Store, experiment: Experiment, basis: State) -> Trained:

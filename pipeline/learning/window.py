@@ -29,11 +29,11 @@ def build_window(table: Table, experiment: Experiment, state: State, *, recurren
     rounds = experiment.ppo.window
     rows = (state.rounds[-rounds] if len(state.rounds) >= rounds else 0, state.row_count)
     index = episodes_between(table, state.parts, *rows)
-    meaning = interpret(index, state.marks)
-    trains = meaning.labelled(tally.FRESH, tally.TRAINED) & (meaning.ready_row >= rows[0])
-    fresh = meaning.labelled(tally.FRESH)
-    rollout = lay_out(table, experiment, state, index, meaning, trains, fresh, recurrent=recurrent)
-    return Window(rollout, rows, files_holding(state, index.row[meaning.place[fresh]]))
+    states = interpret(index, state.marks)
+    trains = states.labelled(tally.FRESH, tally.TRAINED) & (states.ready_row >= rows[0])
+    fresh = states.labelled(tally.FRESH)
+    rollout = lay_out(table, experiment, state, index, states, trains, fresh, recurrent=recurrent)
+    return Window(rollout, rows, files_holding(state, index.row[states.place[fresh]]))
 
 
 def lay_out(
@@ -90,12 +90,12 @@ def files_holding(state: State, rows: Array) -> tuple[str, ...]:
     return tuple(dict.fromkeys(deliveries[place].key for place in places.tolist()))
 
 
-def _history(table: Table, state: State, index: Steps, meaning: StepStates, trains: Array) -> Array:
+def _history(table: Table, state: State, index: Steps, states: StepStates, trains: Array) -> Array:
     """The steps that a recurrent state passes through on its way to those that train, back to a recorded state."""
-    usable = index.observed[meaning.place] & ~meaning.labelled(tally.RETRACTED)
-    leads_on = np.append(meaning.successor[:-1] == meaning.place[1:], False) & usable
+    usable = index.observed[states.place] & ~states.labelled(tally.RETRACTED)
+    leads_on = np.append(states.successor[:-1] == states.place[1:], False) & usable
     starts = np.flatnonzero(trains & ~np.append(False, (trains & leads_on)[:-1]))
-    recorded = table.read(state.parts, index.row[meaning.place[starts]], ("state",)).state
+    recorded = table.read(state.parts, index.row[states.place[starts]], ("state",)).state
     if recorded is not None:
         starts = starts[np.isnan(recorded).any(axis=1)]
     stretch = np.cumsum(~np.append(False, leads_on[:-1]))

@@ -1,9 +1,11 @@
 """Reading and extending the ledger. Create-if-absent on the next number is the only coordination there is."""
 
 import contextlib
+import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -21,6 +23,8 @@ ENTRIES_PER_SNAPSHOT = 16
 # An entry ends with the checksum of the rest of it, since the newest has no successor to vouch for it.
 _SEAL = b',"sha256":"%s"}'
 _SEAL_BYTES = len(_SEAL % sha256(b"").encode())
+_ENTRY = re.compile(rf"{keys.LEDGER}/(\d{{6,}})\.json")
+_Change = TypeVar("_Change", bound=AnyChange)
 
 
 class _Format(msgspec.Struct):
@@ -35,6 +39,10 @@ class _Snapshot(msgspec.Struct):
 
 def entry_key(number: int) -> str:
     return f"{keys.LEDGER}/{number:06d}.json"
+
+
+def entry_numbers(listed: Iterable[str]) -> list[int]:
+    return sorted({int(match[1]) for key in listed if (match := _ENTRY.fullmatch(key))})
 
 
 def encode_entry(entry: Entry) -> bytes:
@@ -119,6 +127,11 @@ class Ledger:
                         self.write_snapshot()
                 return entry
         return None
+
+    def record(self, plan: Callable[[State], _Change | None]) -> _Change | None:
+        """As `commit`, for a caller that wants its change back."""
+        entry = self.commit(plan)
+        return cast(_Change, entry.change) if entry else None
 
     def write_snapshot(self) -> None:
         state = msgspec.json.encode(self.state)

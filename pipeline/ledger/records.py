@@ -80,6 +80,7 @@ class Version(Record, frozen=True, kw_only=True):
     rows: RowRange = (0, 0)  # It learnt from steps that became ready in these rows.
     real_steps: int = 0  # Accepted by the time it was trained.
     entry: int = 0
+    artifacts: dict[str, str] = {}  # The checksums of further files beside the bundle, by name.
 
 
 class ReleaseState(Record, frozen=True, kw_only=True):

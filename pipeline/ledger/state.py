@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from slowloop.contract.errors import UsageError
 from slowloop.pipeline.ledger.records import (
     Activity,
     Compact,
@@ -57,6 +58,12 @@ class State(msgspec.Struct, kw_only=True):
         records = (*self.earlier_files, *self.files.values())
         return sorted((record for record in records if record.rows), key=lambda record: record.first_row)
 
+    def version(self, number: int) -> Version:
+        """By a number that the user gave."""
+        if not 0 <= number < len(self.versions):
+            raise UsageError(f"There is no policy {number}. The versions are 0 to {len(self.versions) - 1}.")
+        return self.versions[number]
+
     def ancestors(self, version: int) -> list[int]:
         """The version, its parent, and so on back."""
         line = [version]
@@ -97,11 +104,11 @@ class State(msgspec.Struct, kw_only=True):
                 kept = [part for part in self.parts if not first <= part.first_row < end]
                 self.parts = sorted([*kept, change.part], key=lambda part: part.first_row)
 
-    def _stand(self, standing: ReleaseState) -> None:
-        self.standing, self.standing_number, self.held_back = standing, self.number, None
-        if standing.current in self.released:
-            del self.released[self.released.index(standing.current) :]
-        self.released.append(standing.current)
+    def _stand(self, roles: ReleaseState) -> None:
+        self.standing, self.standing_number, self.held_back = roles, self.number, None
+        if roles.current in self.released:
+            del self.released[self.released.index(roles.current) :]
+        self.released.append(roles.current)
 
     def _apply_ingest(self, change: Ingest) -> None:
         if change.part is not None:

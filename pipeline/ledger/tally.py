@@ -31,6 +31,7 @@ LABELS = (
     REWARD_OVERDUE,
     RETRACTED,
 )
+BARRED = (RETRACTED, HIDDEN)  # Nothing learns from these.
 
 
 class Observed(msgspec.Struct, frozen=True, array_like=True):

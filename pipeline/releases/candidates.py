@@ -1,4 +1,4 @@
-"""Storing a policy, and committing it as the next version. Updates, pretraining and imports all end here."""
+"""Storing a policy, and committing it as the next version."""
 
 import math
 import time
@@ -13,6 +13,7 @@ from slowloop.contract import keys
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.bundle import Bundle, read_checked, sha256
 from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Origin, RowRange, Update, Version
@@ -21,7 +22,33 @@ from slowloop.pipeline.releases.standing import offered
 from slowloop.pipeline.workspace import Workspace
 
 LEARNER_STATE = "learner.safetensors"
+ARTIFACTS = "artifacts"
 _MOST_FILES_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A few observations, and what the trainer's network makes of them."""
+
+    obs: Array
+    outputs: Array
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A policy, and where it came from. A "ppo" one goes on from the ledger state's parent version."""
+
+    origin: Origin
+    architecture: Architecture
+    tensors: Tensors
+    probe: Probe
+    learner_state: Tensors | None = None
+    artifacts: dict[str, bytes] = field(default_factory=dict)  # By plain file names.
+    rows: RowRange = (0, 0)  # Those of the table that it learnt from. Retracting one of them will name it.
+    metrics: dict[str, float] = field(default_factory=dict)
+    fresh_steps: int = 0
+    files: tuple[str, ...] = ()
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +61,16 @@ class Candidate:
     fresh_steps: int = 0
     files: tuple[str, ...] = ()
     note: str = ""
+
+
+def store_proposal(store: Store, experiment: Experiment, basis: State, proposal: Proposal) -> Candidate:
+    policy, learnt = (proposal.architecture, proposal.tensors), proposal.learner_state
+    version = store_version(store, experiment, basis, *policy, origin=proposal.origin, learner_state=learnt)
+    for name, data in proposal.artifacts.items():
+        store.write(f"{version.bundle.folder}/{ARTIFACTS}/{name}", data)
+    checksums = {name: sha256(data) for name, data in proposal.artifacts.items()}
+    version = replace(version, rows=proposal.rows, artifacts=checksums)
+    return Candidate(basis, version, proposal.metrics, proposal.fresh_steps, proposal.files, proposal.note)
 
 
 def store_version(
@@ -68,6 +105,16 @@ def store_version(
     )
 
 
+def files_beside(version: Version) -> dict[str, str]:
+    """The checksums of a version's files other than its bundle, by key."""
+    named = {LEARNER_STATE: version.learner_sha256} | {f"{ARTIFACTS}/{n}": sha for n, sha in version.artifacts.items()}
+    return {f"{version.bundle.folder}/{name}": checksum for name, checksum in named.items() if checksum}
+
+
+def read_artifact(store: Store, version: Version, name: str) -> bytes:
+    return read_checked(store, f"{version.bundle.folder}/{ARTIFACTS}/{name}", version.artifacts[name])
+
+
 def read_learner_state(store: Store, version: Version) -> Tensors | None:
     if not version.learner_sha256:
         return None
@@ -100,17 +147,16 @@ def commit_candidate(
         if held_back:
             earlier = state.held_back
             return None if earlier and (earlier.rows, earlier.settings) == (attempt.rows, settings) else attempt
-        standing = offered(workspace.experiment, state.standing, version.bundle.version)
+        roles = offered(workspace.experiment, state.standing, version.bundle.version)
         tally = _count_as_trained(workspace, state, version.rows[1]) if version.origin == "ppo" else Tally()
         notes = [candidate.note] if candidate.note else []
-        if standing.candidate is not None:
+        if roles.candidate is not None:
             from slowloop.pipeline.releases.difference import describe_difference
 
             notes += describe_difference(workspace, Bundle.read(workspace.store, version.bundle))
-        return replace(attempt, version=version, standing=standing, tally=tally, note="\n".join(notes))
+        return replace(attempt, version=version, standing=roles, tally=tally, note="\n".join(notes))
 
-    entry = workspace.ledger.commit(plan)
-    return entry.change if entry and isinstance(entry.change, Update) else None
+    return workspace.ledger.record(plan)
 
 
 def _footing(state: State) -> tuple[object, ...]:

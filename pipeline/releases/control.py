@@ -19,10 +19,10 @@ def promote(store: WorkspaceLike, version: int, *, reason: str = "") -> Release 
     require_whole(workspace, version)
 
     def decide(state: State) -> ReleaseState:
-        standing = state.standing
-        if standing.candidate is not None and version in state.ancestors(standing.candidate)[1:]:
-            return replace(standing, current=version)
-        return restored(standing, version)
+        roles = state.standing
+        if roles.candidate is not None and version in state.ancestors(roles.candidate)[1:]:
+            return replace(roles, current=version)
+        return restored(roles, version)
 
     return _act(workspace, "promote", reason, decide)
 
@@ -53,19 +53,16 @@ def resume(store: WorkspaceLike, *, reason: str = "") -> Release | None:
 
 
 def require_whole(workspace: Workspace, version: int) -> Bundle:
-    versions = workspace.state.versions
-    if not 0 <= version < len(versions):
-        raise UsageError(f"{workspace.store.url} has no policy {version}. Its versions are 0 to {len(versions) - 1}.")
-    return Bundle.read(workspace.store, versions[version].bundle)
+    return Bundle.read(workspace.store, workspace.state.version(version).bundle)
 
 
 def _act(
     workspace: Workspace, action: ReleaseAction, reason: str, decide: Callable[[State], ReleaseState]
 ) -> Release | None:
     def plan(state: State) -> Release | None:
-        standing = decide(state)
-        return None if standing == state.standing else Release(action=action, reason=reason, standing=standing)
+        roles = decide(state)
+        return None if roles == state.standing else Release(action=action, reason=reason, standing=roles)
 
-    entry = workspace.ledger.commit(plan)
+    change = workspace.ledger.record(plan)
     publish(workspace)
-    return entry.change if entry and isinstance(entry.change, Release) else None
+    return change

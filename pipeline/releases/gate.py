@@ -1,28 +1,29 @@
 """What a candidate must pass. None of it says that the policy is better: only collectors' returns can."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from slowloop.contract.architecture import Architecture
 from slowloop.contract.bundle import Bundle
+from slowloop.contract.guards import Guards
 from slowloop.contract.network import Network
-from slowloop.contract.spaces import Array
-from slowloop.pipeline.releases.candidates import Candidate, read_learner_state
+from slowloop.contract.settings import Experiment
+from slowloop.pipeline.exports import require_exportable
+from slowloop.pipeline.releases.candidates import Candidate, Probe, read_learner_state
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.start import architecture_for
 
 TOLERANCE = 1e-5
 
 
-@dataclass(frozen=True)
-class Probe:
-    """A few observations, and what the trainer's network makes of them."""
+def require_workable(experiment: Experiment, architecture: Architecture | None = None) -> None:
+    """The checks on settings that depend on the spaces, and on the network: by default that of the settings."""
+    Guards.from_settings(experiment.guards.model_dump(exclude_none=True), experiment.observation, experiment.action)
+    for format_name in experiment.exports:
+        require_exportable(architecture or architecture_for(experiment), format_name)
 
-    obs: Array
-    outputs: Array
 
-
-def gate(workspace: Workspace, candidate: Candidate, probe: Probe) -> str:
-    """Why the candidate is held back, or "" if it passes. It is judged as it was saved."""
+def reason_to_hold_back(workspace: Workspace, candidate: Candidate, probe: Probe) -> str:
+    """Empty if the candidate passes. It is judged as it was saved."""
     bundle = Bundle.read(workspace.store, candidate.version.bundle)
     tensors = (read_learner_state(workspace.store, candidate.version) or {}) | bundle.tensors
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
@@ -34,3 +35,6 @@ def gate(workspace: Workspace, candidate: Candidate, probe: Probe) -> str:
     if not np.allclose(outputs, probe.outputs, rtol=TOLERANCE, atol=TOLERANCE):
         return f"the saved bundle differs from the trainer's outputs by {np.abs(outputs - probe.outputs).max():.2g}"
     return ""
+
+
+gate = reason_to_hold_back  # Its released name.

@@ -45,15 +45,15 @@ def publish(workspace: Workspace) -> int:
 
 
 def current_pointer(state: State) -> Pointer:
-    standing = state.standing
-    trial = standing.candidate if standing.canary_share else None
+    roles = state.standing
+    trial = roles.candidate if roles.canary_share else None
     return Pointer(
         state.experiment_id,
         state.standing_number,
-        state.versions[standing.current].bundle,
+        state.versions[roles.current].bundle,
         len(state.versions) - 1,
         None if trial is None else state.versions[trial].bundle,
-        standing.canary_share,
+        roles.canary_share,
     )
 
 

@@ -23,9 +23,9 @@ def review(workspace: Workspace) -> Release | None:
     experiment = workspace.experiment
     if _decide(experiment, workspace.state) is None:
         return None
-    entry = workspace.ledger.commit(lambda state: _decide(experiment, state))
+    change = workspace.ledger.record(lambda state: _decide(experiment, state))
     publish(workspace)
-    return entry.change if entry and isinstance(entry.change, Release) else None
+    return change
 
 
 def guard_reference(current: Observed, earlier: dict[int, Observed], settings: RollbackGuardSettings) -> int | None:
@@ -43,27 +43,25 @@ def guard_reference(current: Observed, earlier: dict[int, Observed], settings: R
 
 
 def _decide(experiment: Experiment, state: State) -> Release | None:
-    standing = state.standing
-    if standing.paused:
+    roles = state.standing
+    if roles.paused:
         return None
-    if (following := settled(experiment, standing)) != standing:
-        reason = f"the release settings changed while version {standing.candidate} waited"
+    if (following := settled(experiment, roles)) != roles:
+        reason = f"the release settings changed while version {roles.candidate} waited"
         return Release(action="resume", reason=reason, standing=following, automatic=True)
     return _guard(experiment, state) or _canary(experiment, state)
 
 
 def _canary(experiment: Experiment, state: State) -> Release | None:
-    standing = state.standing
-    if standing.candidate is None or not standing.canary_share:
+    roles = state.standing
+    if roles.candidate is None or not roles.canary_share:
         return None
-    verdict = canary_verdict(
-        _observed(state, standing.current), _observed(state, standing.candidate), experiment.canary
-    )
+    verdict = canary_verdict(_observed(state, roles.current), _observed(state, roles.candidate), experiment.canary)
     if verdict is None:
         return None
-    reason = f"canary test: {_returns(state, standing.candidate)}, against {_returns(state, standing.current)}"
-    winner = standing.candidate if verdict == "promote" else standing.current
-    return Release(action=verdict, reason=reason, standing=restored(standing, winner), automatic=True)
+    reason = f"canary test: {_returns(state, roles.candidate)}, against {_returns(state, roles.current)}"
+    winner = roles.candidate if verdict == "promote" else roles.current
+    return Release(action=verdict, reason=reason, standing=restored(roles, winner), automatic=True)
 
 
 def _guard(experiment: Experiment, state: State) -> Release | None:
@@ -75,8 +73,8 @@ def _guard(experiment: Experiment, state: State) -> Release | None:
     if best is None:
         return None
     reason = f"rollback guard: {_returns(state, current)}, against {_returns(state, best)}"
-    standing = replace(restored(state.standing, best), paused=True)
-    return Release(action="rollback", reason=reason, standing=standing, automatic=True)
+    roles = replace(restored(state.standing, best), paused=True)
+    return Release(action="rollback", reason=reason, standing=roles, automatic=True)
 
 
 def _observed(state: State, version: int) -> Observed:

@@ -68,29 +68,28 @@ def summarise_episodes(index: Steps, meaning: StepStates) -> Episodes:
 def count(index: Steps, marks: Marks) -> Tally:
     if not index.is_step.any():
         return Tally()
-    meaning = interpret(index, marks)
-    episodes = summarise_episodes(index, meaning)
+    states = interpret(index, marks)
+    episodes = summarise_episodes(index, states)
     fresh, unpaid = (
-        np.logical_or.reduceat(meaning.labelled(label), episodes.first)
-        for label in (tally.FRESH, tally.AWAITING_REWARD)
+        np.logical_or.reduceat(states.labelled(label), episodes.first) for label in (tally.FRESH, tally.AWAITING_REWARD)
     )
-    labels = np.bincount(meaning.label, minlength=len(tally.LABELS)).tolist()
+    labels = np.bincount(states.label, minlength=len(tally.LABELS)).tolist()
     return Tally(
         steps={label: number for label, number in zip(tally.LABELS, labels, strict=True) if number},
-        reward_sum=float(np.nansum(meaning.reward)),
+        reward_sum=float(np.nansum(states.reward)),
         episodes=len(episodes.first),
         fresh_episodes=int((episodes.ended & fresh & ~unpaid).sum()),
-        versions=_observed_by_version(index, meaning, episodes),
+        versions=_observed_by_version(index, states, episodes),
     )
 
 
-def _observed_by_version(index: Steps, meaning: StepStates, episodes: Episodes) -> dict[int, Observed]:
-    counted = ~meaning.labelled(tally.RETRACTED) & ~np.isnan(meaning.reward)
-    of_step, of_episode = index.policy_version[meaning.place][counted] + 1, episodes.policy_version[episodes.whole] + 1
+def _observed_by_version(index: Steps, states: StepStates, episodes: Episodes) -> dict[int, Observed]:
+    counted = ~states.labelled(tally.RETRACTED) & ~np.isnan(states.reward)
+    of_step, of_episode = index.policy_version[states.place][counted] + 1, episodes.policy_version[episodes.whole] + 1
     returns, size = episodes.reward_sum[episodes.whole], int(of_step.max(initial=0)) + 1
     columns = (
         np.bincount(of_step, minlength=size),
-        np.bincount(of_step, meaning.reward[counted], size),
+        np.bincount(of_step, states.reward[counted], size),
         np.bincount(of_episode, minlength=size),
         np.bincount(of_episode, returns, size),
         np.bincount(of_episode, returns**2, size),

@@ -58,7 +58,7 @@ class Table:
     def index(self, parts: Sequence[Part]) -> Steps:
         for part in parts:
             if part.key not in self._indexes:
-                self._indexes[part.key] = self._read_index(part)
+                self._indexes[part.key] = Steps.concat([*self.scan([part], part.first_row + np.arange(part.rows), ())])
         return Steps.concat([self._indexes[part.key] for part in parts] or [index_of(self.empty())])
 
     def read(self, parts: Sequence[Part], rows: Array, columns: Sequence[str] | None = None) -> Steps:
@@ -86,17 +86,6 @@ class Table:
 
     def empty(self) -> Steps:
         return Steps.build(0, *self._spaces, sources=())
-
-    def _read_index(self, part: Part) -> Steps:
-        holder = self._holder(part)
-        try:
-            with opened(self._store, holder) as file:
-                columns = file.read(columns=list(schema.INDEX_COLUMNS), use_threads=False)
-        except StoreError:
-            if not self._was_replaced(holder):
-                raise
-            return self._read_index(part)
-        return schema.from_arrow(columns.slice(part.first_row - holder.first_row, part.rows), *self._spaces)
 
     def _row_groups(
         self, parts: Sequence[Part], rows: Array, wanted: Callable[[str], bool]

@@ -33,6 +33,11 @@ class StepStates:
     def labelled(self, *labels: str) -> Array:
         return np.isin(np.arange(len(tally.LABELS)), [tally.LABELS.index(label) for label in labels])[self.label]
 
+    def usable(self, *, need_reward: bool = True) -> Array:
+        """The steps whose outcome is known and that nothing bars from learning, whoever acted."""
+        known = (self.terminated | (self.successor != ABSENT)) & ~(np.isnan(self.reward) & need_reward)
+        return np.asarray(known & ~self.labelled(*tally.BARRED))
+
 
 def interpret(index: Steps, marks: Marks) -> StepStates:
     """`index` holds every row of some episodes, in the table's order. A later row replaces one of the same identity."""
@@ -49,7 +54,7 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     )
     late = Lookup(key, (index.kind == Kind.REWARD) & ~retracted).last(here)
     late[~np.isnan(index.reward[place])] = ABSENT
-    reward = np.where(late == ABSENT, index.reward[place], index.reward[late])
+    reward = rewards(index, place, late)
 
     ended = terminated | truncated
     next_step = np.where(ended, ABSENT, steps.last(after))
@@ -81,6 +86,11 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     codes = [np.int8(tally.LABELS.index(label)) for label in first_that_holds]
     label = np.select(list(first_that_holds.values()), codes, np.int8(tally.LABELS.index(tally.TRAINED)))
     return StepStates(place, episode[place], reward, terminated, truncated, interrupted, successor, ready_row, label)
+
+
+def rewards(index: Steps, place: Array, late: Array) -> Array:
+    """The one place that says what the steps in these rows earned. Their late rewards lie in the rows `late`."""
+    return np.asarray(index.reward[np.where(late == ABSENT, place, late)])
 
 
 def is_retracted(rows: Array, marks: Marks) -> Array:

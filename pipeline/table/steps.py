@@ -93,6 +93,10 @@ class Steps:
     def arrays(self) -> dict[str, Array]:
         return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), np.ndarray)}
 
+    @property
+    def applied(self) -> Array:
+        return self.action if self.applied_action is None else self.applied_action
+
     def take(self, rows: Array) -> Self:
         """The rows with these indices, or where this mask is true."""
         indices = np.flatnonzero(rows) if rows.dtype == bool else rows
@@ -109,8 +113,7 @@ class Steps:
             name: np.concatenate([getattr(block, name) for block in blocks]) for name in (*SCALARS, "obs", "action")
         }
         if any(block.applied_action is not None for block in blocks):
-            applied = [block.action if block.applied_action is None else block.applied_action for block in blocks]
-            columns["applied_action"] = np.concatenate(applied)
+            columns["applied_action"] = np.concatenate([block.applied for block in blocks])
         for name, absent in (("action_mask", True), ("state", np.nan)):
             columns[name] = _join_optional([getattr(block, name) for block in blocks], blocks, absent)
         names = dict.fromkeys(name for block in blocks for name in block.extras)

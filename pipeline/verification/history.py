@@ -1,6 +1,5 @@
 """Reading every ledger entry, with no short cut, and going on past damaged ones."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -9,12 +8,11 @@ from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.ledger.log import SNAPSHOT, decode_entry, decode_snapshot, entry_key
+from slowloop.pipeline.ledger.log import SNAPSHOT, decode_entry, decode_snapshot, entry_key, entry_numbers
 from slowloop.pipeline.ledger.records import Compact, Create, Entry, Ingest, Part, Update, Version
 from slowloop.pipeline.releases.publishing import read_current
 from slowloop.pipeline.verification.report import FROM_BACKUP, VerifyReport
 
-_ENTRY = re.compile(rf"{keys.LEDGER}/(\d{{6,}})\.json")
 _WITHOUT_THE_END = (
     f"{FROM_BACKUP} To go on without it, delete {keys.CURRENT} and {SNAPSHOT}, run `slowloop verify` again, and give "
     "each collector a new workdir."
@@ -57,7 +55,7 @@ def read_history(store: Store, report: VerifyReport) -> History:
     # These two first: whatever entry they come from must be in the listing.
     saved, pointer = store.read_if_present(SNAPSHOT), read_current(store)
     snapshot = None if saved is None else decode_snapshot(saved)
-    numbers = sorted({int(match[1]) for info in store.list(keys.LEDGER) if (match := _ENTRY.fullmatch(info.key))})
+    numbers = entry_numbers(info.key for info in store.list(keys.LEDGER))
     if not numbers and pointer is None and saved is None:
         raise StoreError(f"There is no experiment in {store.url}. Check the path, or make one with `slowloop init`.")
 

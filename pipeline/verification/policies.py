@@ -9,7 +9,7 @@ from slowloop.contract.errors import StoreError
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger.records import Version
 from slowloop.pipeline.releases import publishing
-from slowloop.pipeline.releases.candidates import LEARNER_STATE
+from slowloop.pipeline.releases.candidates import files_beside
 from slowloop.pipeline.verification.report import FROM_BACKUP, VerifyReport, checksum_fault
 from slowloop.pipeline.workspace import Workspace
 
@@ -19,11 +19,9 @@ _WRITTEN_ANEW = "It was written anew from the ledger."
 def version_faults(store: Store, version: Version) -> dict[str, str]:
     """By key."""
     folder = version.bundle.folder
-    expected = {f"{folder}/{MANIFEST}": version.bundle.sha256}
+    expected = {f"{folder}/{MANIFEST}": version.bundle.sha256} | files_beside(version)
     if not checksum_fault(store, f"{folder}/{MANIFEST}", version.bundle.sha256):
         expected[f"{folder}/{WEIGHTS}"] = json.loads(store.read(f"{folder}/{MANIFEST}"))["weights_sha256"]
-    if version.learner_sha256:
-        expected[f"{folder}/{LEARNER_STATE}"] = version.learner_sha256
     return {key: fault for key, checksum in expected.items() if (fault := checksum_fault(store, key, checksum))}
 
 

@@ -13,7 +13,7 @@ from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.log import entry_key
 from slowloop.pipeline.ledger.records import Create, Update, Version
-from slowloop.pipeline.releases.candidates import read_learner_state, store_version
+from slowloop.pipeline.releases.candidates import files_beside, read_learner_state, store_proposal, store_version
 from slowloop.pipeline.verification.policies import version_faults
 from slowloop.pipeline.verification.report import Replay, VerifyReport
 from slowloop.pipeline.verification.scratch import ScratchStore
@@ -22,9 +22,7 @@ from slowloop.ppo_core.start import initial_policy
 
 
 def require_replayable(state: State, number: int) -> None:
-    if not 0 <= number < len(state.versions):
-        raise UsageError(f"There is no policy {number}. The versions are 0 to {len(state.versions) - 1}.")
-    if (origin := state.versions[number].origin) not in ("initial", "ppo"):
+    if (origin := state.version(number).origin) not in ("initial", "ppo"):
         raise UsageError(f"Version {number} came from {origin}. Only version 0 and PPO updates can be replayed.")
 
 
@@ -40,7 +38,7 @@ def replay(workspace: Workspace, number: int, report: VerifyReport) -> None:
     faults = version_faults(store, stored)
     if not faults:
         report.replay = Replay(number, _largest_difference(_tensors(store, stored), _tensors(scratch, again)))
-    elif (again.bundle.sha256, again.learner_sha256) == (stored.bundle.sha256, stored.learner_sha256):
+    elif (again.bundle.sha256, *files_beside(again).values()) == (stored.bundle.sha256, *files_beside(stored).values()):
         report.replay = Replay(number, 0.0)
         while faults and report.may_repair:  # The weights can be judged only once the manifest is whole.
             key, fault = faults.popitem()
@@ -65,12 +63,10 @@ def _make_again(workspace: Workspace, scratch: ScratchStore, stored: Version) ->
     experiment = validate_settings(change.settings, entry_key(stored.entry))
     if isinstance(change, Create):
         return store_version(scratch, experiment, State(), *initial_policy(experiment), origin="initial")
-    from slowloop.pipeline.learning.updating import run_update
+    from slowloop.pipeline.learning.updating import propose_update
 
     basis = Ledger(workspace.store, until=change.basis).state
-    learner = run_update(workspace.store, experiment, basis).learner
-    policy = (learner.architecture, learner.policy_tensors())
-    return store_version(scratch, experiment, basis, *policy, origin="ppo", learner_state=learner.state_tensors())
+    return store_proposal(scratch, experiment, basis, propose_update(workspace.store, experiment, basis)).version
 
 
 def _tensors(store: Store, version: Version) -> Tensors:

@@ -89,7 +89,7 @@ def test_a_passing_fault_is_retried_and_wrong_settings_are_not(session, store, m
 
 def test_the_loser_of_a_race_makes_no_second_version(session, store, monkeypatch):
     workspace = filled(store)
-    monkeypatch.setattr(training, "gate", lambda *_: train(store.url).update.held_back)
+    monkeypatch.setattr(training, "reason_to_hold_back", lambda *_: train(store.url).update.held_back)
     outcome = run_loop(store.url)
     assert (outcome.update, outcome.current_version, run_name(outcome)) == (None, 1, "waiting: 0/8, 1 refused")
     assert len(workspace.ledger.refresh().versions) == 2
@@ -99,7 +99,7 @@ def test_a_held_back_update_raises_an_alert_and_is_not_repeated(session, store, 
     filled(store)
     events = []
     monkeypatch.setattr("slowloop.infra.events.emit", lambda _, event, **payload: events.append((event, payload)))
-    monkeypatch.setattr(training, "gate", lambda *_: "its weights are not finite")
+    monkeypatch.setattr(training, "reason_to_hold_back", lambda *_: "its weights are not finite")
     names = [run_name(run_loop(store.url)) for _ in range(2)]
     assert names == ["held back, 1 refused", "waiting for new data or settings"]
     assert [event for event, _ in events] == ["slowloop.file.refused", "slowloop.policy.held-back"]

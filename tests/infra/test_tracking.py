@@ -23,7 +23,7 @@ from slowloop.infra.tracking.watermark import Watermark
 from slowloop.pipeline import training
 from slowloop.pipeline.corrections.retraction import retract
 from slowloop.pipeline.corrections.row_query import RowQuery
-from slowloop.pipeline.releases import promote, rollback
+from slowloop.pipeline.releases import promote, releasing, rollback
 from slowloop.pipeline.workspace import Workspace
 from tests.support import logs, rigs
 from tests.support.servers import free_port
@@ -115,7 +115,7 @@ def test_aliases_and_decisions_follow_the_ledger(store, monkeypatch):
     assert mirror(workspace) == []
     assert Logged(workspace).aliases == {"champion": 1}
 
-    monkeypatch.setattr(training, "gate", lambda *_: "its weights are not finite")
+    monkeypatch.setattr(releasing, "reason_to_hold_back", lambda *_: "its weights are not finite")
     update(workspace)
     rollback(workspace, 0, reason="it hums")
     retract(workspace, RowQuery(key="1.csv"), reason="loose sensor")

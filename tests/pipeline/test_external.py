@@ -5,7 +5,8 @@ from torch import nn
 
 from slowloop.contract import Policy
 from slowloop.contract.errors import DataError, UsageError
-from slowloop.pipeline import external, publish_policy
+from slowloop.pipeline import publish_policy
+from slowloop.pipeline.releases import releasing
 from slowloop.pipeline.training import train
 from tests.support.tables import CAMERA_AND_GAUGES, IMAGE, deliver, logged_rows, new_workspace
 
@@ -142,6 +143,6 @@ def test_release_control_applies(store):
 
 def test_after_a_lost_race_it_takes_the_next_number(store, monkeypatch):
     deliver(new_workspace(store), logged_rows([5]))
-    gate = external.gate
-    monkeypatch.setattr(external, "gate", lambda *arguments: train(store) and gate(*arguments))
+    gate = releasing.reason_to_hold_back
+    monkeypatch.setattr(releasing, "reason_to_hold_back", lambda *arguments: train(store) and gate(*arguments))
     assert publish_policy(store, HandWritten()) == Policy.load(store).version == 2

@@ -7,7 +7,6 @@ import torch
 from slowloop.cli.main import main
 from slowloop.contract import Policy
 from slowloop.contract.errors import DataError, UsageError
-from slowloop.pipeline import pretraining
 from slowloop.pipeline.pretraining import hold_out, pretrain
 from slowloop.pipeline.releases.candidates import read_learner_state
 from slowloop.pipeline.table import streaming
@@ -167,7 +166,7 @@ def test_one_short_episode_is_enough_and_the_result_repeats(tmp_path, length, re
 def test_the_gate_and_the_release_mode_apply(store, monkeypatch):
     workspace, update, policy = pretrained(store, shown(sign, 2), release="approve", pretrain={"minibatches": 5})
     assert (policy.version, update.standing.candidate) == (0, 1)
-    monkeypatch.setattr(pretraining, "gate", lambda *_: "it is faulty")
+    monkeypatch.setattr("slowloop.pipeline.releases.releasing.reason_to_hold_back", lambda *_: "it is faulty")
     assert [pretrain(workspace).held_back for _ in range(2)] == ["it is faulty"] * 2
     assert len(workspace.state.versions) == 2
 

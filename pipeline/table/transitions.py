@@ -1,0 +1,63 @@
+"""Steps with what came of them, whoever acted: what any learner but PPO reads."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.ledger import State
+from slowloop.pipeline.table.identity import ABSENT
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.states import StepStates, interpret
+from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
+
+
+def read_states(table: Table, state: State) -> tuple[Steps, StepStates]:
+    """The whole table's index, and what each of its steps comes to."""
+    index = table.index(state.parts)
+    return index, interpret(index, state.marks)
+
+
+def read_transitions(
+    table: Table, experiment: Experiment, state: State, *, most: int | None = None, need_reward: bool = True
+) -> "Transitions":
+    """Every usable step as of this ledger state, or the `most` that arrived last."""
+    index, states = read_states(table, state)
+    steps = np.flatnonzero(states.usable(need_reward=need_reward))
+    if most is not None and len(steps) > most:
+        steps = np.sort(steps[np.argsort(states.place[steps])[len(steps) - most :]])
+    return Transitions(table, experiment, state, index, states, steps)
+
+
+class Transitions:
+    """One element for each of `steps`, which are rising places in `states`. Values are in the user's units."""
+
+    def __init__(
+        self, table: Table, experiment: Experiment, state: State, index: Steps, states: StepStates, steps: Array
+    ) -> None:
+        place, successor = states.place[steps], states.successor[steps]
+        self.has_next = successor != ABSENT  # False only for a terminated step whose last observation was not logged.
+        self.starts = np.append(True, successor[:-1] != place[1:])[: len(steps)]  # It begins an unbroken stretch.
+        needed = index.row[np.concatenate([place, np.where(self.has_next, successor, place)])]
+        rows, inverse = np.unique(needed, return_inverse=True)
+        self._here, self._next = np.split(inverse, 2)
+        values, self._obs = read_streaming(table, experiment, state.parts, rows, ("applied_action", "action_mask"))
+        self.logged = replace(values, obs=np.zeros((len(rows), 0))).take(self._here)  # action, time, step, row, ...
+        self.applied_action = ActionLayout(experiment.action).clip(self.logged.applied)
+        self.reward, self.ready_row = states.reward[steps], states.ready_row[steps]
+        self.terminated, self.truncated = states.terminated[steps], states.truncated[steps]
+        self.action_mask, masks = self.logged.action_mask, values.action_mask
+        self.next_action_mask = None if masks is None else masks[self._next] | ~self.has_next[:, None]
+        self.blocks = shuffle_blocks(experiment, self.logged.row)
+
+    def __len__(self) -> int:
+        return len(self._here)
+
+    def observations(self, steps: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Of these transitions, and after them: zeros where there is none. Large ones are read only now."""
+        obs, next_obs = np.split(self._obs[np.concatenate([self._here[steps], self._next[steps]])], 2)
+        next_obs[~self.has_next[steps]] = np.zeros((), next_obs.dtype)
+        return obs, next_obs
