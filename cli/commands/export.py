@@ -16,18 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dataclasses import replace
-
-    from slowloop.collector.published import RigSettings
-    from slowloop.contract import keys
-    from slowloop.contract.bundle import Bundle, Pointer
+    from slowloop.contract.rig_settings import bundle_as_played
     from slowloop.contract.store import open_store
     from slowloop.pipeline.exports import export_files
 
-    store, out = open_store(args.store), open_store(args.out)
-    bundle = Bundle.read(store, Pointer.read(store, args.version).policy)
-    guards = RigSettings.from_yaml(store.read_if_present(keys.SETTINGS)).guards  # As a collector would have them.
-    files = export_files(replace(bundle, guards=guards or bundle.guards), args.format)
+    bundle, out = bundle_as_played(args.store, args.version), open_store(args.out)
+    files = export_files(bundle, args.format)
     for name, data in files.items():
         out.write(name, data)
     print(f"Exported policy {bundle.version} to {args.out}: {', '.join(files)}")

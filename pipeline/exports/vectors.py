@@ -1,12 +1,12 @@
-"""A short episode with known answers, which every export carries to test itself."""
+"""A short episode as the `Controller` plays it, which every export carries to test itself."""
 
-from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from slowloop.contract.bundle import Bundle
-from slowloop.contract.policy import Policy
-from slowloop.contract.spaces import Array, Box, leaves
+from slowloop.contract.controller import Controller, Decision, EpisodeState
+from slowloop.contract.spaces import Array, Box, leaves, to_user
 from slowloop.pipeline.exports.flat import elements, flatten, guards_of, unflatten
 
 STEPS = 6
@@ -20,30 +20,28 @@ def known_answers(bundle: Bundle) -> dict[str, Array]:
     Without exploring, `obs` and `mask` give `action`, guards included. `mean` and `logits` are the distribution before
     the mask, and `probe_logp` is the log-probability of `probe_action`: they are NaN where the observation is.
     """
-    policy, guards, generator = Policy(bundle), guards_of(bundle), np.random.default_rng(0)
-    columns: dict[str, list[Array]] = defaultdict(list)
-    state = previous = None
+    controller, state, generator, rows = Controller(bundle), EpisodeState(), np.random.default_rng(0), []
+    floats = [at for at, each in enumerate(elements(controller.observation)) if "float" in each.kind]
+
+    def decide(obs: Array, mask: Array | None = None) -> tuple[Decision, EpisodeState]:
+        value = to_user(controller.observation, unflatten(controller.observation, obs[None]), single=True)
+        return controller.step(value, state, mask=mask if mask is not None and len(mask) else None)
+
     for step, obs in enumerate(_observations(bundle, generator)):
-        batch = unflatten(policy.observation_space, obs[None])
-        unmasked = policy.batch_distribution(batch, state=state)
-        mask = _mask(unmasked.logits[0], policy.layout.logit_slices, without_best=step % 3 == 2)
-        distribution = policy.batch_distribution(batch, state=state, mask=mask if len(mask) else None)
-        probe = policy.layout.clip(distribution.sample(generator))
-        answers = {"mean": unmasked.mean[0], "logits": unmasked.logits[0], "probe_logp": distribution.log_prob(probe)}
-        floats = [index for index, each in enumerate(elements(policy.observation_space)) if "float" in each.kind]
-        if guards.fallback is not None and step == _NAN_STEP and floats:
+        unmasked = decide(obs)[0].distribution
+        assert unmasked is not None
+        mask = _mask(unmasked.logits[0], unmasked.layout.logit_slices, without_best=step % 3 == 2)
+        masked = replace(unmasked, logits=np.where(mask, unmasked.logits, -np.inf))
+        probe = masked.choose(generator)
+        answers = {"mean": unmasked.mean[0], "logits": unmasked.logits[0], "probe_logp": masked.log_prob(probe)}
+        if controller.guards.fallback is not None and step == _NAN_STEP and floats:
             obs[floats[0]], answers = np.nan, {name: value * np.nan for name, value in answers.items()}
-        else:
-            state = distribution.next_state
-        tripped = guards.fallback is not None and not guards.accepts(obs)
-        previous = guards.fallback if tripped else guards.limit(distribution.mode(), previous)
-        assert previous is not None
-        sent, probed = (flatten(policy.action_space, action)[0] for action in (previous, probe))
+        decision, state = decide(obs, mask)
+        sent, probed = (flatten(controller.action, action)[0] for action in (decision.sent, probe))
         # Rounded, so that the last bit of another machine's matrix product seldom changes the file.
-        answers = {name: value.astype(np.float32).astype(np.float64) for name, value in answers.items()}
-        for name, value in {"obs": obs, "mask": mask, "action": sent, "probe_action": probed, **answers}.items():
-            columns[name].append(value)
-    return {name: np.array(rows, np.float64) for name, rows in columns.items()}
+        answers = {name: value.astype(np.float32) for name, value in answers.items()}
+        rows.append({"obs": obs, "mask": mask, "action": sent, "probe_action": probed, **answers})
+    return {name: np.array([row[name] for row in rows], np.float64) for name in rows[0]}
 
 
 def action_tolerance(bundle: Bundle) -> float:

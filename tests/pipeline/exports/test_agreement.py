@@ -1,14 +1,14 @@
-"""Every export, run by its own runtime, against the numpy policy and the collector."""
+"""Every export, run by its own runtime, against the numpy policy and the one Controller."""
 
 import numpy as np
 import pytest
 
-from slowloop.collector import Collector
 from slowloop.contract import Policy
-from slowloop.contract.spaces import Box, leaves, to_batch, to_user
+from slowloop.contract.controller import Controller, EpisodeState
+from slowloop.contract.spaces import Box, leaves, to_user
 from slowloop.pipeline.exports.flat import flatten, unflatten
 from tests.support.export_runners import RUNNERS, run_c
-from tests.support.rigs import BOX, MIXED_ACTION, MIXED_OBSERVATION, PICTURES, THREE, VALVE, publish, random_bundle
+from tests.support.rigs import BOX, MIXED_ACTION, MIXED_OBSERVATION, PICTURES, THREE, VALVE, random_bundle
 
 CASES = {
     "continuous": {"observation": BOX, "action": VALVE, "hidden": (64, 64)},
@@ -36,11 +36,21 @@ def inputs_for(policy, count=100):
     return flatten(policy.observation_space, unflatten(policy.observation_space, np.hstack(columns))), masks
 
 
+def played(bundle, observations, masks):
+    """The Controller's decisions over one episode, and the actions that it sent."""
+    controller, state, decisions = Controller(bundle), EpisodeState(), []
+    for obs, mask in zip(unflatten(controller.observation, observations), masks, strict=True):
+        value = to_user(controller.observation, np.array([obs]), single=True)
+        decision, state = controller.step(value, state, mask=mask if mask.size else None)
+        decisions.append(decision)
+    return decisions, flatten(controller.action, np.concatenate([each.sent for each in decisions]))
+
+
 def assert_agrees(policy, found, observations, masks):
     batch = unflatten(policy.observation_space, observations)
     expected = policy.batch_distribution(batch, mask=masks if masks.size else None, consecutive=True)
     log_probs = np.hstack([masks[:, :0], *expected.choice_log_probs()])
-    np.testing.assert_allclose(found["action"], flatten(policy.action_space, expected.mode()), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(found["action"], played(policy.bundle, observations, masks)[1], rtol=0, atol=1e-5)
     np.testing.assert_allclose(found["mean"], expected.mean, rtol=0, atol=1e-5)
     np.testing.assert_allclose(found["log_probs"], log_probs, rtol=0, atol=1e-5)
     actions = unflatten(policy.action_space, found["action"])
@@ -82,23 +92,18 @@ def test_a_large_reading_with_a_small_spread_keeps_its_digits(format, tmp_path):
 
 @pytest.mark.parametrize("initial", [None, {"bits": [0, 0], "fine": [0.1], "gears": [0, 0], "valves": [-1, 1]}])
 @pytest.mark.parametrize("format", RUNNERS)
-def test_guards_hold_as_in_the_collector(format, initial, store, tmp_path):
+def test_guards_hold_as_in_the_controller(format, initial, tmp_path):
     guards = {
         "max_action_change": {"valves": [0.05, None], "fine": 0.01},
         "initial_action": initial,
         "fallback_action": {"bits": [1, 0], "fine": [0.3], "gears": [2, 1], "valves": [1, -1]},
         "observation_high": {"sensors": [5, None]},
     }
-    policy = Policy(publish(store, random_bundle(**CASES["lstm"], guards=guards)))
+    policy = Policy(random_bundle(**CASES["lstm"], guards=guards))
     observations, masks = inputs_for(policy, 40)
     observations[10, -1], observations[20, -2], observations[30, -2] = np.nan, -np.inf, 5.0
-    expected, tripped = [], []
-    with Collector(store, tmp_path / "rig") as rig:
-        for obs, mask in zip(observations, masks, strict=True):
-            obs = to_user(policy.observation_space, unflatten(policy.observation_space, obs[None]), single=True)
-            action = rig.act(obs, reward=0, explore=False, mask=mask)
-            expected.append(flatten(policy.action_space, to_batch(policy.action_space, action, "action")[0])[0])
-            tripped.append(rig.last.guard)
+    decisions, expected = played(policy.bundle, observations, masks)
+    tripped = [each.guard for each in decisions]
     assert tripped[1] == tripped[10] == tripped[20] == "fallback_action" != tripped[30]
     assert tripped.count("max_action_change") > 10
     found = RUNNERS[format](policy, tmp_path / "export", observations, masks)
@@ -106,12 +111,11 @@ def test_guards_hold_as_in_the_collector(format, initial, store, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["c", "matlab", "onnx"])
-def test_a_reading_that_overflows_the_network_gets_the_fallback(format, store, tmp_path):
+def test_a_reading_that_overflows_the_network_gets_the_fallback(format, tmp_path):
     bundle = random_bundle(action={"type": "box", "shape": [1]}, hidden=(), guards={"fallback_action": 0.25})
     bundle.tensors["head.weight"][:] = 100
-    policy, observations = Policy(publish(store, bundle)), np.full((1, 2), 3e38)
-    with Collector(store, tmp_path / "rig") as rig:
-        assert rig.act(observations[0]) == 0.25
+    policy, observations = Policy(bundle), np.full((1, 2), 3e38)
+    assert played(bundle, observations, np.ones((1, 0)))[1] == 0.25
     assert RUNNERS[format](policy, tmp_path / "export", observations, np.ones((1, 0)))["action"] == 0.25
 
 
