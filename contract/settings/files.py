@@ -1,12 +1,13 @@
 """How to read files that do not use slowloop's own column names."""
 
 import re
+import zoneinfo
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, PositiveInt, StrictBool, field_validator, model_validator
 
-from slowloop.contract.settings.base import Section
+from slowloop.contract.settings.base import Seconds, Section
 from slowloop.contract.space_specs import suggestion
 
 # What a column can be for. The first four hold values of a space, so `obs.camera` names a part of a dict.
@@ -17,8 +18,38 @@ ROLES = (
     *("reward", "terminated", "truncated", "done", "episode_start", "interrupted"),
     *("source", "episode", "step", "env_index", "policy_version", "train", "explore", "logp", "time"),
 )
-_PLACEHOLDERS = {"source": r"[^/]+?", "episode": r"[^/]+?", "policy_version": r"[0-9]{1,9}"}
+MAX_MAPPED_TAGS = 1000
+_GRID_ROLES = ("time", "obs", "action", "applied_action", "reward", "train")
+_NOT_ON_A_GRID = ("policy_version", "done", "time_limit", "autoreset")
+_PLACEHOLDERS = {"source": r"[^/]+?", "episode": r"[^/]+?", "policy_version": r"[0-9]{1,9}", "tag": r"[^/]+?"}
 _PATTERN_PARTS = re.compile(r"\*\*/|\*+|\?|\[[^\]]+\]|\{[^}]*\}|.", re.DOTALL)
+
+
+def as_words(values: Any) -> Any:
+    """Cells as a file would spell them. YAML has made numbers and flags of some, and one may stand without a list."""
+    if values is None:
+        return None
+    spelled = {True: "true", False: "false", None: "null"}
+    return tuple(
+        spelled[value]
+        if value is None or isinstance(value, bool)
+        else str(value)
+        if isinstance(value, int | float)
+        else value
+        for value in (values if isinstance(values, list | tuple) else [values])
+    )
+
+
+Words = Annotated[tuple[str, ...] | None, BeforeValidator(as_words)]
+
+
+class TagColumns(Section):
+    """The columns of a file that has one row for each reading. Those left unset are found by their usual names."""
+
+    name: str | None = None
+    value: str | None = None
+    quality: str | None = None
+    good: Words = None  # The qualities of readings that may be used.
 
 
 class FileMapping(Section):
@@ -38,6 +69,23 @@ class FileMapping(Section):
     encoding: str | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     sheet: str | None = None
+    header: StrictBool | PositiveInt | None = None  # The line of the names. With false, columns are "1", "2" and so on.
+    missing: Words = None  # Words and numbers that stand for no value. An empty list says that only blanks do.
+    time_zone: str | None = None  # Of times that carry no offset.
+
+    tags: TagColumns | None = None
+    every: Seconds | None = None  # The grid on which readings become steps.
+    max_gap: Seconds | None = None  # A longer silence ends the episode.
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        check_grid(self)
+        return self
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        return check_time_zone(zone)
 
     @field_validator("match")
     @classmethod
@@ -76,6 +124,42 @@ class FileMapping(Section):
         found = pattern.fullmatch(key.rpartition("/")[2]) if "/" not in self.match else None
         found = found or pattern.fullmatch(key)
         return None if found is None else found.groupdict()
+
+
+def check_time_zone(zone: str | None) -> str | None:
+    if zone is not None:
+        try:
+            zoneinfo.ZoneInfo(zone)
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(
+                f"{zone!r} is not a time zone. Name one such as Europe/Berlin, America/Chicago or UTC"
+            ) from None
+    return zone
+
+
+def check_grid(mapping: FileMapping) -> None:
+    """Raises ValueError where the keys for a historian's export contradict each other."""
+    if mapping.max_gap == 0:
+        raise ValueError("max_gap must be longer than zero")
+    if mapping.every is None:
+        if mapping.tags is not None or "{tag}" in mapping.match:
+            raise ValueError("readings of tags need a grid to become steps. Add one, such as `every: 1m`")
+        return
+    if mapping.every < 0.001:
+        raise ValueError("every must be at least 0.001s")
+    if mapping.max_gap is not None and mapping.max_gap < mapping.every:
+        raise ValueError("max_gap must be at least as long as every")
+    if mapping.tags is not None and (mapping.tags.quality is None) != (mapping.tags.good is None):
+        raise ValueError("tags needs both `quality` and `good`, as in `quality: Status, good: [Good]`, or neither")
+    unused = [key for key, names in mapping.columns.items() if names and key.partition(".")[0] not in _GRID_ROLES]
+    unused += [key for key in _NOT_ON_A_GRID if getattr(mapping, key) is not None]
+    unused += [f"{{{name}}} in match" for name in ("episode", "policy_version") if f"{{{name}}}" in mapping.match]
+    unused += ["end_of_file"] * (mapping.end_of_file != "continues") + ["alignment"] * (mapping.alignment != "same_row")
+    if unused:
+        raise ValueError(f"with `every`, time alone makes the steps and episodes. Remove {unused[0]}")
+    count = sum(len(names) if isinstance(names, list) else 1 for key, names in mapping.columns.items() if key != "time")
+    if count > MAX_MAPPED_TAGS:
+        raise ValueError(f"columns names {count:,} tags, and the limit is {MAX_MAPPED_TAGS:,}")
 
 
 def mapping_for(mappings: Iterable[FileMapping], key: str) -> FileMapping | None:
