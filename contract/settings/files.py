@@ -69,9 +69,14 @@ class FileMapping(Section):
     encoding: str | None = None
     date_order: Literal["day_first", "month_first"] | None = None
     sheet: str | None = None
-    header: StrictBool | PositiveInt | None = None  # The line of the names. With false, columns are "1", "2" and so on.
+    # The line of the columns' names, or several lines that are joined. With false, columns go by number.
+    header: StrictBool | PositiveInt | Annotated[list[PositiveInt], Field(min_length=1)] = True
+    line_start: Annotated[str, Field(min_length=1)] | None = None  # Only lines that hold this text are data.
     missing: Words = None  # Words and numbers that stand for no value. An empty list says that only blanks do.
     time_zone: str | None = None  # Of times that carry no offset.
+    time_unit: Literal["ms", "s", "min", "h", "d", "excel"] | None = (
+        None  # Of times that are numbers. Unset is seconds.
+    )
 
     tags: TagColumns | None = None
     every: Seconds | None = None  # The grid on which readings become steps.
