@@ -1,4 +1,4 @@
-"""Giving files another chance: refused ones, ones that were taken as demonstrations, and retracted ones."""
+"""Giving files another chance: refused or retracted ones, and those with demonstrations or rows left out."""
 
 import dataclasses
 import time
@@ -50,8 +50,8 @@ def retry(store: WorkspaceLike, selection: RowQuery, *, policy_version: int | No
     refused = [record for record in latest if record.outcome == "quarantined"]
     restored = _restore(workspace, selection) if selection != RowQuery() and not refused else 0
 
-    unversioned = {record.key for record in named if record.unversioned}
-    again = [record for record in latest if record.outcome == "quarantined" or record.key in unversioned]
+    doubtful = {record.key for record in named if record.unversioned or record.left_out}
+    again = [record for record in latest if record.outcome == "quarantined" or record.key in doubtful]
     demonstrations = workspace.state.tally.count(tally.DEMONSTRATION)
     arrivals = [dataclasses.replace(_locate(workspace, record), policy_version=policy_version) for record in again]
     files = take_in(workspace, arrivals)

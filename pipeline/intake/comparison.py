@@ -74,7 +74,7 @@ def same_values(first: Array, second: Array) -> Array:
 
 
 def _differences(ours: Steps, theirs: Steps, paid: Array) -> tuple[Array, Array]:
-    """The conflict and `adds` of rows that have an earlier one. A blank may be filled once, and never emptied."""
+    """The conflict and `adds` of rows that have an earlier one. A blank or bad cell may be filled, never emptied."""
     is_step, has_obs = ours.is_step, ours.kind != Kind.REWARD
     has_reward = ~np.isnan(ours.reward)
     open_ended = np.isnan(theirs.reward)  # How a step ends is known only with its reward.
@@ -85,11 +85,11 @@ def _differences(ours: Steps, theirs: Steps, paid: Array) -> tuple[Array, Array]
     ]
     differing = [
         has_obs & ours.observed & theirs.observed & ~same_values(ours.obs, theirs.obs),
-        is_step & ~same_values(ours.action, theirs.action),
+        is_step & ours.acted & theirs.acted & ~same_values(ours.action, theirs.action),
         has_reward & ~np.isnan(paid) & ~np.isclose(ours.reward, paid, rtol=2e-7, atol=0),  # One may be a float32.
         *ends,
         is_step & versioned & was_versioned & (ours.policy_version != theirs.policy_version),
-        is_step & (ours.train != theirs.train),
+        is_step & (ours.hidden != theirs.hidden),
     ]
     fills = (has_reward & np.isnan(paid)) | (is_step & versioned & ~was_versioned)
     fills |= has_obs & ((ours.terminated & ~theirs.terminated) | (ours.truncated & ~theirs.truncated))
@@ -97,6 +97,9 @@ def _differences(ours: Steps, theirs: Steps, paid: Array) -> tuple[Array, Array]
         applied = theirs.action if theirs.applied_action is None else theirs.applied_action
         overridden = ~same_values(ours.applied_action, ours.action)
         fills |= is_step & open_ended & overridden & ~same_values(ours.applied_action, applied)
+    was_left_out, is_left_out = theirs.left_out > 0, ours.left_out > 0
+    fills |= was_left_out & (~is_left_out | (ours.observed & ~theirs.observed) | (ours.acted & ~theirs.acted))
     # An older copy, without what was filled in since, must not take the place of the fuller row.
     loses = is_step & ((~has_reward & ~open_ended) | (~versioned & was_versioned))
+    loses |= is_left_out & (~was_left_out | (theirs.observed & ~ours.observed) | (theirs.acted & ~ours.acted))
     return np.select(differing, range(1, len(CONFLICT_COLUMNS)), 0), fills & ~loses

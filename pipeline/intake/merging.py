@@ -133,6 +133,7 @@ class _Batch:
             rows=len(added),
             steps=int((steps.is_step & ~comparison.known).sum()),
             unversioned=0 if keys.is_collector_file(arrival.key) else int(unversioned.sum()),
+            left_out=int(np.count_nonzero(added.left_out)),
             source=source,
             probes=probes if len(added) else (),
             provisional_rows=provisional,

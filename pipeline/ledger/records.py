@@ -45,6 +45,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
     rows: int = 0
     steps: int = 0  # Those among its rows that no earlier file held.
     unversioned: int = 0  # Steps with no policy version, unless a Collector wrote the file and so meant that.
+    left_out: int = 0  # Those among its rows that a bad cell keeps from training.
     source: str = ""  # The source that it was given, if it names none.
     probes: tuple[int, ...] = ()  # Checksums of a few such rows, by which a copy under another name is found.
     provisional_rows: tuple[int, ...] = ()  # From a last line with no line end, which may prove cut.

@@ -16,6 +16,14 @@ NO_FINAL_OBSERVATION = "excluded:no_final_observation"
 UNUSABLE_SUCCESSOR = "excluded:unusable_next_observation"
 REWARD_OVERDUE = "excluded:reward_overdue"
 RETRACTED = "excluded:retracted"
+MISSING_VALUE = "excluded:missing_value"
+BAD_QUALITY = "excluded:bad_quality"
+OUT_OF_RANGE = "excluded:out_of_range"
+WILD_VALUE = "excluded:wild_value"
+IMPLAUSIBLE_TIME = "excluded:implausible_time"
+
+# Why ingest may leave a row out. The table stores their names.
+LEFT_OUT = (MISSING_VALUE, BAD_QUALITY, OUT_OF_RANGE, WILD_VALUE, IMPLAUSIBLE_TIME)
 
 # Every accepted step has exactly one of these.
 LABELS = (
@@ -30,8 +38,9 @@ LABELS = (
     UNUSABLE_SUCCESSOR,
     REWARD_OVERDUE,
     RETRACTED,
+    *LEFT_OUT,
 )
-BARRED = (RETRACTED, HIDDEN)  # Nothing learns from these.
+BARRED = (RETRACTED, HIDDEN, *LEFT_OUT)  # Nothing learns from these.
 
 
 class Observed(msgspec.Struct, frozen=True, array_like=True):

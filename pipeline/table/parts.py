@@ -21,10 +21,11 @@ from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.records import Part
 from slowloop.pipeline.table import schema
 from slowloop.pipeline.table.opening import opened
-from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.steps import FAULTS, Steps
 
 ROW_GROUP_BYTES = 8 * 2**20
 _COUNTERS = ("row", "line", "episode", "step")
+_INDEX_COLUMNS = [*schema.INDEX_COLUMNS, *schema.FAULT_COLUMNS]  # Parquet's reader passes over those that a part lacks.
 
 
 class Table:
@@ -71,7 +72,7 @@ class Table:
         """As `read`, for rows in rising order, in blocks of bounded size."""
 
         def wanted(name: str) -> bool:
-            if columns is None or name in columns or name in schema.INDEX_COLUMNS:
+            if columns is None or name in columns or name in _INDEX_COLUMNS:
                 return True
             return name == "action" and "applied_action" in columns  # It stands in where a part has none.
 
@@ -122,7 +123,7 @@ def _part_with(parts: Sequence[Part], row: int) -> Part:
 
 
 def index_of(steps: Steps) -> Steps:
-    columns = {name: getattr(steps, name) for name in schema.INDEX_COLUMNS}
+    columns = {name: getattr(steps, name) for name in (*schema.INDEX_COLUMNS, *FAULTS)}
     return replace(Steps.build(len(steps), Box((0,)), Box((0,)), **columns), sources=steps.sources)
 
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from slowloop.contract.errors import require_known_format
 from slowloop.contract.spaces import Array, Box, Dict, Space, zeros
+from slowloop.pipeline.ledger.tally import LEFT_OUT
 from slowloop.pipeline.table.steps import SCALARS, Kind, Steps
 
 TABLE_FORMAT = 1
@@ -14,7 +16,9 @@ _FORMAT_KEY = b"slowloop.format"
 KIND_NAMES = tuple(kind.name.lower() for kind in Kind)
 VALUE_COLUMNS = ("obs", "action", "applied_action", "action_mask", "state")
 INDEX_COLUMNS = tuple(name for name in SCALARS if name not in ("logp", "line"))
-OWN_COLUMNS = (*SCALARS, *VALUE_COLUMNS)
+FAULT_COLUMNS = ("left_out_as", "left_out_action")  # Only in parts that have a row left out.
+OWN_COLUMNS = (*SCALARS, *VALUE_COLUMNS, *FAULT_COLUMNS)
+_REASONS = [label.partition(":")[2] for label in LEFT_OUT]
 _NULL_WHEN_ABSENT = ("reward", "policy_version", "logp", "time")
 _NO_VALUES = Box((0,))
 
@@ -29,6 +33,9 @@ def to_arrow(steps: Steps, observation: Space, action: Space) -> pa.Table:
     for name, space in _spaces(observation, action).items():
         if (values := getattr(steps, name)) is not None:
             columns[name] = values_to_arrow(space, values)
+    if steps.left_out.any() or not steps.acted.all():
+        reasons = pa.DictionaryArray.from_arrays(pa.array(steps.left_out - 1, mask=steps.left_out == 0), _REASONS)
+        columns |= {"left_out_as": reasons, "left_out_action": pa.array(~steps.acted)}
     return pa.table(columns | steps.extras, metadata={_FORMAT_KEY: str(TABLE_FORMAT)})
 
 
@@ -47,6 +54,11 @@ def from_arrow(table: pa.Table, observation: Space, action: Space) -> Steps:
     for name, space in _spaces(observation, action).items():
         if name in arrays:
             columns[name] = values_from_arrow(space, arrays.pop(name))
+    if arrays.keys() >= set(FAULT_COLUMNS):
+        # A reason that only a newer slowloop knows reads as none, which leaves the step hidden.
+        reasons = pc.index_in(arrays.pop("left_out_as"), pa.array(_REASONS)).fill_null(-1)
+        columns["left_out"] = (reasons.to_numpy() + 1).astype(np.int8)
+        columns["acted"] = ~arrays.pop("left_out_action").fill_null(False).to_numpy(zero_copy_only=False)
     return Steps.build(len(table), _NO_VALUES, _NO_VALUES, sources.dictionary.to_pylist(), **columns, extras=arrays)
 
 

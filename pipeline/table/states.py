@@ -66,18 +66,25 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
         ended, ABSENT, (Lookup(key, index.is_step & ~retracted) if marks.retracted else steps).first(after)
     )
     successor_row = np.minimum(pick(index.row, first_next_step, _NEVER), pick(index.row, closings.first(after), _NEVER))
+    unseen = (index.left_out > 0) & ~index.observed
+    if unseen.any():  # But it is fresh when an observation that was left out gets mended.
+        seen = Lookup(key, index.observed & ~retracted).first(after)
+        mended = pick(unseen, Lookup(key, (index.kind != Kind.REWARD) & ~retracted).first(after), False)
+        successor_row = np.where(mended & (successor != ABSENT), pick(index.row, seen, _NEVER), successor_row)
     own_row = index.row[place]
     ready_row = np.maximum(np.where(index.terminated[place], own_row, successor_row), own_row)
     ready_row = np.maximum(ready_row, pick(index.row, late, 0))
 
     blank, cut_off = np.isnan(reward), ~terminated & (successor == ABSENT)
+    left_out = np.where(index.left_out[place] > 0, index.left_out[place], pick(index.left_out, late, 0))
     first_that_holds = {
         tally.RETRACTED: retracted[place],
+        **{reason: left_out == code for code, reason in enumerate(tally.LEFT_OUT, 1)},
         tally.HIDDEN: ~index.train[place],
         tally.DEMONSTRATION: index.policy_version[place] < 0,
         tally.GREEDY: ~index.explore[place],
         tally.NO_FINAL_OBSERVATION: cut_off & truncated,
-        tally.UNUSABLE_SUCCESSOR: cut_off & (next_step != ABSENT),
+        tally.UNUSABLE_SUCCESSOR: cut_off & ((next_step != ABSENT) | pick(unseen, closing, False)),
         tally.REWARD_OVERDUE: blank & (own_row < marks.overdue_before),
         tally.AWAITING_REWARD: blank,
         tally.AWAITING_SUCCESSOR: cut_off,

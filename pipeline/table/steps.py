@@ -40,6 +40,9 @@ SCALARS: dict[str, tuple[str, Any]] = {
     "line": ("int64", 0),
     "row": ("int64", -1),
 }
+# As SCALARS, but a part has these only if one of its rows was left out.
+FAULTS: dict[str, tuple[str, Any]] = {"left_out": ("int8", 0), "acted": ("bool", True)}
+_UNSET = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,13 @@ class Steps:
     action_mask: Array | None = None  # [rows, logit_count] flags; all true where the file has none.
     state: Array | None = None  # [rows, state_size] float32, before the step; NaN where the file has none.
     extras: dict[str, pa.Array] = field(default_factory=dict)  # The file's other columns, under their own names.
+    left_out: Array = field(default_factory=lambda: _UNSET)  # 0, or 1 + the reason's place in `tally.LEFT_OUT`.
+    acted: Array = field(default_factory=lambda: _UNSET)  # False where the step's actions are bad cells.
+
+    def __post_init__(self) -> None:
+        for name, (dtype, default) in FAULTS.items():
+            if getattr(self, name) is _UNSET:
+                object.__setattr__(self, name, np.full(len(self), default, dtype))
 
     @classmethod
     def build(
@@ -90,6 +100,11 @@ class Steps:
     def is_step(self) -> Array:
         return np.asarray(self.kind == Kind.STEP)
 
+    @property
+    def hidden(self) -> Array:
+        """By its file. `train` is also false for a step that was left out."""
+        return np.asarray(~self.train & (self.left_out == 0))
+
     def arrays(self) -> dict[str, Array]:
         return {f.name: value for f in fields(self) if isinstance(value := getattr(self, f.name), np.ndarray)}
 
@@ -110,7 +125,8 @@ class Steps:
             return blocks[0]
         sources, source = merge_sources([(block.sources, block.source) for block in blocks])
         columns: dict[str, Any] = {
-            name: np.concatenate([getattr(block, name) for block in blocks]) for name in (*SCALARS, "obs", "action")
+            name: np.concatenate([getattr(block, name) for block in blocks])
+            for name in (*SCALARS, *FAULTS, "obs", "action")
         }
         if any(block.applied_action is not None for block in blocks):
             columns["applied_action"] = np.concatenate([block.applied for block in blocks])
