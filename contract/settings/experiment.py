@@ -8,6 +8,7 @@ from slowloop.contract.errors import UsageError
 from slowloop.contract.settings.base import Seconds, Section
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, StartSettings
+from slowloop.contract.settings.model import Limit, ModelSettings, SignalSettings
 from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.contract.settings.releases import CanarySettings, ReleaseMode, RollbackGuardSettings
 from slowloop.contract.settings.rig import ExportFormat, GuardSettings, RewardTiming
@@ -33,6 +34,9 @@ class Experiment(Section):
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
     pretrain: PretrainSettings = PretrainSettings()
+    model: ModelSettings = ModelSettings()
+    signals: SignalSettings = SignalSettings()
+    limits: dict[str, Limit] = {}
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     cache_gb: Annotated[float, Field(gt=0)] = 4.0  # Of local disk, for observations that are too many for memory.
 

@@ -1,0 +1,78 @@
+"""What the log shows about each column of the observation: whether it must be predicted, and what values it takes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.plant_model.log import Log
+
+LONGEST_ECHO = 16
+_REACH = 1.0  # An imagined value stays within this many of its logged ranges of the logged values.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """An echo only repeats an earlier action, as "the valve in force" does. It is copied, and tells the model nothing."""
+
+    predicted: Array  # Column numbers.
+    read: Array  # Those and the disturbances. A setpoint would teach the model that the plant follows it unaided.
+    echoes: Array  # [echo, 3]: the column, the action's column and the lag.
+    echo_lines: Array  # [echo, 2]: slope and intercept.
+    least: Array
+    greatest: Array
+    two_valued: Array
+
+    @classmethod
+    def of(cls, log: Log) -> Self:
+        least, greatest = log.obs.min(axis=0), log.obs.max(axis=0)
+        free = ~log.plant.replayed & (greatest > least)
+        echoes, lines = _echoes(log, np.flatnonzero(free))
+        free[echoes[:, 0]] = False
+        two_valued = ((log.obs == least) | (log.obs == greatest)).all(axis=0)
+        read = np.flatnonzero(free | log.plant.disturbances)
+        return cls(np.flatnonzero(free), read, echoes, lines, least, greatest, two_valued)
+
+    @property
+    def longest_echo(self) -> int:
+        """How many past actions the observation shows."""
+        return int(self.echoes[:, 2].max(initial=-1)) + 1
+
+    def next_obs(self, log: Log, obs: Array, change: Array, sent: Array, logged: Array) -> Array:
+        """`sent` is [lag, run, column] with this step's action first. `logged` gives the columns that are replayed."""
+        after = np.where(log.plant.replayed, logged, obs)
+        after[:, self.predicted] += change
+        reach = _REACH * (self.greatest - self.least)
+        after = np.minimum(np.maximum(after, self.least - reach), self.greatest + reach)
+        for group in log.plant.choices:
+            after[:, group] = np.eye(group.stop - group.start)[after[:, group].argmax(axis=1)]
+        if self.two_valued.any():
+            nearer = np.where(2 * after > self.least + self.greatest, self.greatest, self.least)
+            after = np.where(self.two_valued, nearer, after)
+        for (column, action, lag), (slope, intercept) in zip(self.echoes, self.echo_lines, strict=True):
+            after[:, column] = slope * sent[lag, :, action] + intercept
+        return after
+
+    def beyond_the_log(self, obs: Array) -> Array:
+        """How far each predicted column lies outside its logged values, in logged ranges."""
+        values, least, greatest = obs[..., self.predicted], self.least[self.predicted], self.greatest[self.predicted]
+        return np.asarray(np.maximum(least - values, values - greatest).clip(min=0) / (greatest - least))
+
+
+def _echoes(log: Log, candidates: Array) -> tuple[Array, Array]:
+    found: dict[int, tuple[tuple[int, int, int], tuple[float, float]]] = {}
+    for lag in range(LONGEST_ECHO):
+        rows = log.moves[log.age[log.moves] >= lag]
+        if len(rows) < len(log.moves) / 2:
+            break
+        actions, values = log.action[rows - lag], log.obs[rows + 1][:, candidates]
+        moved, answered = actions - actions.mean(axis=0), values - values.mean(axis=0)
+        products, squares = moved.T @ answered, (moved**2).sum(axis=0)
+        exact = products**2 > (1 - 1e-6) * np.outer(squares, (answered**2).sum(axis=0))
+        for action, at in np.argwhere(exact):
+            slope = products[action, at] / squares[action]
+            line = slope, values[:, at].mean() - slope * actions[:, action].mean()
+            found.setdefault(at, ((candidates[at], action, lag), line))
+    echoes, lines = [each[0] for each in found.values()], [each[1] for each in found.values()]
+    return np.array(echoes, np.int64).reshape(-1, 3), np.array(lines).reshape(-1, 2)

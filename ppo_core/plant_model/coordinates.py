@@ -1,0 +1,72 @@
+"""The units in which a policy trains inside the model.
+
+A history's observations are nearly alike, and what matters is in their small differences, which gradient descent is
+slow to find. So the networks train on decorrelated inputs. The change is linear, and folds into their first layers.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.spaces import Array, Box
+from slowloop.ppo_core.plant_model.regression import Scale
+
+LEAST_VARIANCE = 0.03  # Along any direction of the standardised features. It keeps mere noise from being magnified.
+_NEVER_REACHED = 1e30  # As a clip. With one, an update leaves the observation statistics alone.
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    features: Scale
+    decorrelate: Array  # Symmetric.
+
+    @classmethod
+    def of(cls, features: Array) -> Self:
+        scale = Scale.of(features)
+        standard = scale.standard(features)
+        variances, directions = np.linalg.eigh(standard.T @ standard / len(standard))
+        return cls(scale, directions / np.sqrt(variances + LEAST_VARIANCE) @ directions.T)
+
+    def inputs(self, features: Array) -> Array:
+        return np.asarray(self.features.standard(features) @ self.decorrelate, np.float32)
+
+    def architecture(self, outer: Architecture) -> Architecture:
+        observation = Box((len(self.decorrelate),))
+        return replace(outer, observation=observation, observation_clip=_NEVER_REACHED)
+
+    def inward(self, weights: Tensors, outer: Tensors, first: str) -> Tensors:
+        """`weights` read features standardised as `outer` says, through the layer `first`."""
+        weight, count = weights[f"{first}.weight"] / outer["obs.std"], len(self.decorrelate)
+        return weights | {
+            f"{first}.weight": np.linalg.solve(self.decorrelate, (weight * self.features.std).T).T,
+            f"{first}.bias": weights[f"{first}.bias"] + weight @ (self.features.mean - outer["obs.mean"]),
+            "obs.mean": np.zeros(count),
+            "obs.std": np.ones(count),
+        }
+
+    def outward(self, weights: Tensors, first: str) -> Tensors:
+        """A feature that never moved gets no weight, so that it cannot throw the policy when it does."""
+        moved = self.features.std > 0
+        return weights | {
+            f"{first}.weight": (weights[f"{first}.weight"] @ self.decorrelate * moved).astype(np.float32),
+            "obs.mean": self.features.mean,
+            "obs.std": np.where(moved, self.features.std, 1.0),
+        }
+
+
+def with_action_units(policy: Tensors, centre: Array, scale: Array) -> Tensors:
+    """The same policy, with its head's continuous outputs in other units."""
+    count, ratio = len(centre), policy["action.scale"] / scale
+    weight, bias = policy["head.weight"].copy(), policy["head.bias"].copy()
+    weight[:count] *= ratio[:, None]
+    bias[:count] = bias[:count] * ratio + (policy["action.centre"] - centre) / scale
+    log_std = (policy["log_std"] + np.log(ratio)).astype(np.float32)
+    return policy | {
+        "head.weight": weight,
+        "head.bias": bias,
+        "log_std": log_std,
+        "action.centre": centre,
+        "action.scale": scale,
+    }

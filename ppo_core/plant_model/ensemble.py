@@ -1,0 +1,99 @@
+"""Small networks side by side, each fitted without one fold of the log."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from slowloop.contract.architecture import Tensors
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.networks import Weights
+from slowloop.ppo_core.optimiser import Adam
+from slowloop.ppo_core.plant_model.log import HELD_OUT, MEMBERS
+
+WIDTH = 64
+MINIBATCH = 64
+LEARNING_RATE = 1e-2
+WEIGHT_DECAY = 0.05
+_MAX_GRADIENT_NORM = 5.0
+_CHECKS, _PATIENCE, _CHECKED_ROWS = 15, 4, 1024
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # From [member, row, output] and those rows' numbers, to one number.
+
+
+class Ensemble(Weights):
+    """Inputs and outputs are [member, row, column]."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        super().__init__(tensors, torch.device("cpu"))
+
+    @classmethod
+    def fresh(cls, inputs: int, outputs: int, generator: np.random.Generator) -> Self:
+        """Its outputs start at 0."""
+        tensors = {}
+        for layer, (before, after) in enumerate(pairwise([inputs, WIDTH, WIDTH, outputs])):
+            spread = 0 if layer == 2 else max(before, 1) ** -0.5
+            tensors[f"{layer}.weight"] = generator.normal(0, spread, (MEMBERS, before, after))
+            tensors[f"{layer}.bias"] = np.zeros((MEMBERS, 1, after))
+        return cls(tensors)
+
+    def __call__(self, inputs: Array) -> Array:
+        with torch.no_grad():
+            return self._forward(torch.from_numpy(inputs.astype(np.float32))).numpy()
+
+    def fit(
+        self,
+        inputs: Array,
+        folds: Array,
+        loss: Loss,
+        minibatches: int,
+        generator: np.random.Generator,
+        *,
+        chances: Array | None = None,
+        check: Loss | None = None,
+    ) -> None:
+        """Rows are drawn by their `chances`. Given a `check`, the weights that did best by it out of fold are kept."""
+        table, optimiser = torch.from_numpy(inputs.astype(np.float32)), Adam(self)
+        odds = np.ones(len(folds)) if chances is None else chances
+        own = [(folds != member) & (folds != HELD_OUT) for member in range(MEMBERS)]
+        draws = _draw([odds * rows for rows in own], (minibatches, MINIBATCH), generator)
+        unseen = _draw([1.0 * (folds == member) for member in range(MEMBERS)], (_CHECKED_ROWS,), generator)
+        lowest, best, waited = np.inf, self.flat.clone(), 0
+        for done in range(minibatches):
+            rows = draws[:, done]
+            self.gradient.zero_()
+            loss(self._forward(table[rows]), rows).backward()
+            pace = min(10 * (done + 1) / minibatches, 1 - done / minibatches)
+            optimiser.step(LEARNING_RATE * pace, _MAX_GRADIENT_NORM, WEIGHT_DECAY)
+            if check and (done + 1) * _CHECKS % minibatches < _CHECKS:
+                with torch.no_grad():
+                    now = float(check(self._forward(table[unseen]), unseen))
+                lowest, best, waited = (now, self.flat.clone(), 0) if now < lowest else (lowest, best, waited + 1)
+                if waited == _PATIENCE:
+                    break
+        if check:
+            self.flat.copy_(best)
+
+    def _forward(self, hidden: Tensor) -> Tensor:
+        for layer in range(3):
+            weight, bias = self.layer(str(layer))
+            hidden = torch.baddbmm(bias, functional.silu(hidden) if layer else hidden, weight)
+        return hidden
+
+
+def by_member(values: Array) -> Array:
+    """[run, ...] as [member, run, ...]: each member plays an equal share of the runs."""
+    return values.reshape(MEMBERS, len(values) // MEMBERS, *values.shape[1:])
+
+
+def for_all_members(values: Array) -> Array:
+    return np.broadcast_to(values, (MEMBERS, *values.shape))
+
+
+def _draw(odds: list[Array], shape: tuple[int, ...], generator: np.random.Generator) -> Tensor:
+    evened = (each if each.any() else np.ones(len(each)) for each in odds)
+    return torch.from_numpy(np.stack([generator.choice(len(each), shape, p=each / each.sum()) for each in evened]))

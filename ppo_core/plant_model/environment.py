@@ -1,0 +1,48 @@
+"""The model as a stand-in for the plant, stepped as a Gymnasium environment is."""
+
+from typing import Any
+
+import numpy as np
+
+from slowloop.contract.spaces import to_batch, to_user
+from slowloop.ppo_core.plant_model.imagination import Runs, outcomes_of
+from slowloop.ppo_core.plant_model.log import MEMBERS
+from slowloop.ppo_core.plant_model.model import PlantModel
+
+_LONGEST_EPISODE = 500
+
+
+class ModelEnvironment:
+    """An episode is a logged stretch with its setpoints and disturbances, played by one member, drawn at random.
+
+    Like a real plant it takes any action that it is given: guards are for whoever acts to apply.
+    """
+
+    def __init__(self, model: PlantModel) -> None:
+        self._model, self._plant = model, model.log.plant
+        self.observation_space, self.action_space = self._plant.observation, self._plant.layout.space
+        self._stretches = model.log.stretches(_LONGEST_EPISODE, model.settings.max_steps)
+        self.reset(seed=0)
+
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._generator = np.random.default_rng(seed)
+        stretch, self._member = self._generator.integers([len(self._stretches.rows), MEMBERS])
+        self._runs = Runs.start(self._model, np.full(MEMBERS, self._stretches.rows[stretch, 0]), history=1)
+        self._steps_left = int(self._stretches.counted[stretch].sum())
+        return self._seen()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        sent = self._plant.layout.clip(to_batch(self._plant.layout.space, action, "action")[0]).repeat(MEMBERS, axis=0)
+        draws = self._generator.standard_normal(len(self._model.dynamics.leftover))
+        self._runs, moves = self._runs.send(sent, draws)
+        _, reward, ended = outcomes_of(self._model, [moves], self._generator.random((MEMBERS, 1)))
+        self._steps_left -= 1
+        (obs, info), terminated = self._seen(), bool(ended[self._member, 0])
+        return obs, float(reward[self._member, 0]), terminated, self._steps_left <= 0 and not terminated, info
+
+    def _seen(self) -> tuple[Any, dict[str, Any]]:
+        obs = self._runs.past.obs[0]
+        mask = self._model.outcomes.allowed(self._plant, obs)
+        own = to_user(self._plant.observation, self._plant.observations(obs[[self._member]]), single=True)
+        return own, {} if mask is None else {"action_mask": mask[self._member]}

@@ -1,0 +1,122 @@
+"""Can the log tell what each action does? Only if the action has moved in ways that the plant's own past does not explain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.plant_model.columns import Columns
+from slowloop.ppo_core.plant_model.lags import EDGES, logged_inputs
+from slowloop.ppo_core.plant_model.log import Log
+from slowloop.ppo_core.plant_model.regression import Scale, with_constant
+
+LEAST_SHARE = 0.005
+LEAST_MOVES = 3.0
+_BINS = 4  # Enough lags to write down a PID controller with a filter.
+_PROBE_SIZES = (0.03, 0.1)  # The least and the greatest, as shares of the action's range.
+_PROBE_HOLDS = (5, 30)
+_HOLDS_IN_A_PROBE = 200
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Add `size` to the controller's output, or subtract it, by the toss of a coin every `hold` steps, for `steps` steps."""
+
+    size: float | None  # In the action's units. None for a discrete action, whose value is drawn at random instead.
+    hold: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Excitation:
+    action: str
+    share: float  # Of the action's standard deviation, the part that is its own.
+    moves: float  # How many moves of equal size that part amounts to.
+    copied_from: str | None  # An observation that already shows the action before it is taken.
+    probe: Probe
+
+    @property
+    def is_enough(self) -> bool:
+        return self.share >= LEAST_SHARE and self.moves >= LEAST_MOVES
+
+    @property
+    def advice(self) -> str:
+        if self.copied_from:
+            return (
+                f"In the logs {self.action} always equals the observation {self.copied_from}, so no model can tell which "
+                f"of them moves the plant. If {self.copied_from} is a controller's output, list it under signals.setpoints."
+            )
+        probe = self.probe
+        what = (
+            "pick its value at random"
+            if probe.size is None
+            else f"add +{probe.size:g} or -{probe.size:g} to it at random"
+        )
+        return (
+            f"The logs cannot tell how the plant answers {self.action}: it has hardly moved, except in answer to the "
+            f"plant. Run a probe: {what}, hold each draw for {probe.hold} steps, and go on for {probe.steps:,} steps. "
+            "Several changes of setpoint serve too."
+        )
+
+
+def excitation_of(log: Log) -> list[Excitation]:
+    """One for each continuous element of the action, and for each value of each choice."""
+    plant, rows, read = log.plant, log.steps, Columns.of(log).read
+    usual, count = log.action[rows].mean(axis=0), plant.layout.continuous_count
+    inputs = logged_inputs(log, rows, read, _BINS, usual)
+    setpoints = np.hstack([*log.past(rows, _BINS).obs[..., plant.setpoints]])
+    found = []
+    for column, name in enumerate(plant.action_names):
+        choices = (range(count + part.start, count + part.stop) for part in plant.layout.logit_slices)
+        others, action = inputs.copy(), log.action[rows, column]
+        others[:, len(read) + np.array(next((each for each in choices if column in each), [column]))] = 0
+        # Its own moves are of two kinds: answers to a setpoint, and whatever nothing explains, such as a probe.
+        answers = _regress(others, action)[0] - _regress(np.hstack([others, setpoints]), action)[0]
+        kinds = (float(np.mean(answers**2)), answers), _unexplained(log, read, others, action)
+        variance, moves = max(kinds, key=lambda kind: kind[0])
+        copies = [plant.names[at] for at in read if np.ptp(action) and np.allclose(log.obs[rows, at], action)]
+        share = float(np.sqrt(variance / action.var())) if np.ptp(action) else 0.0
+        equal_moves = float(np.sum(moves**2) ** 2 / max(np.sum(moves**4), 1e-300))
+        found.append(Excitation(name, share, equal_moves, next(iter(copies), None), _probe(log, column, action)))
+    return found
+
+
+def _unexplained(log: Log, read: Array, inputs: Array, action: Array) -> tuple[float, Array]:
+    """The variance of what the inputs leave over, less what rounding accounts for; and those leftovers.
+
+    A controller that saw more digits than were logged seems to move by itself, and that teaches a wrong answer.
+    """
+    if not (known := log.age[log.steps] >= EDGES[_BINS]).any():  # Episodes this short keep no controller's state.
+        known = ~known
+    leftovers, slopes = _regress(inputs[known], action[known])
+    by_lag = slopes.reshape(_BINS, -1)[:, : len(read)]
+    by_lag[0] -= by_lag[1:].sum(axis=0)  # The older observations are given as differences from the newest.
+    rounding = (by_lag**2 @ _rounding_variance(log.obs[:, read])).sum() + 2 * _rounding_variance(action[:, None])[0]
+    return float(np.mean(leftovers**2) - 2 * rounding), leftovers
+
+
+def _regress(inputs: Array, target: Array) -> tuple[Array, Array]:
+    """The leftovers, and the slopes in the inputs' own units."""
+    scale = Scale.of(inputs)
+    standard = with_constant(scale.standard(inputs))
+    weights = np.linalg.solve(standard.T @ standard + 1e-6 * np.eye(standard.shape[1]), standard.T @ target)
+    return target - standard @ weights, scale.per_unit(weights[1:])
+
+
+def _rounding_variance(values: Array) -> Array:
+    """Of each column. One that takes only a few values was set to them, not rounded."""
+    gaps = (np.diff(np.unique(column)) for column in values.T)
+    return np.array([each.min() ** 2 / 12 if len(each) >= 4 else 0.0 for each in gaps])
+
+
+def _probe(log: Log, column: int, action: Array) -> Probe:
+    """About as large as the action's usual wandering, and held for a fair part of the time that this takes."""
+    layout, moved = log.plant.layout, action - action.mean()
+    lags = range(1, 4 * _PROBE_HOLDS[1])
+    memory = next((lag for lag in lags if moved[lag:] @ moved[:-lag] <= 0.5 * moved @ moved), lags.stop)
+    hold, size = int(np.clip(memory // 4, *_PROBE_HOLDS)), None
+    if column < layout.continuous_count:
+        span = layout.high[column] - layout.low[column]
+        span = span if np.isfinite(span) else max(np.ptp(action), 2 * np.abs(action).max()) or 1.0
+        size = float(f"{np.clip(action.std() / 2, *(span * np.array(_PROBE_SIZES))):.2g}")
+    return Probe(size, hold, hold * _HOLDS_IN_A_PROBE)

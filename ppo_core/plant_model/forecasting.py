@@ -1,0 +1,185 @@
+"""What a policy would have earned on the logged stretches, and how sure that is."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.machine import reproducible
+from slowloop.ppo_core.plant_model.accuracy import unseen_errors
+from slowloop.ppo_core.plant_model.excitation import excitation_of
+from slowloop.ppo_core.plant_model.imagination import Runs, outcomes_of, still_running
+from slowloop.ppo_core.plant_model.log import MEMBERS, Stretches
+from slowloop.ppo_core.plant_model.model import PlantModel
+from slowloop.ppo_core.plant_model.outcomes import Moves
+from slowloop.ppo_core.plant_model.pi_law import followers_of
+from slowloop.ppo_core.plant_model.player import Player
+
+Verdict = Literal["better", "worse", "unknown"]
+
+LONGEST_STRETCH, MOST_STEPS = 500, 20_000
+LEAST_HELD_OUT = 60
+_ERROR_HORIZON = 16
+_BLOCK = 50  # Steps, over which rewards are taken to be independent of the next block's.
+_STRAYING_MARGIN, _MOST_STRAYING = 0.1, 0.05  # In logged ranges, and as a share of the steps.
+_MORE_OUTSIDE_LIMITS = 0.005  # As a share of the steps. Any more than the log had, and the policy is not better.
+
+
+class Part(NamedTuple):
+    """One figure that a plant's owner knows, such as the mean error of an outlet, in its own units."""
+
+    name: str
+    logged: float
+    forecast: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Rewards are for each step. Steps after an ending count, and earn nothing."""
+
+    verdict: Verdict
+    logged: float
+    forecast: float
+    low: float
+    high: float
+    logged_outside_limits: float
+    outside_limits: float
+    reasons: tuple[str, ...]
+    parts: tuple[Part, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "reward_per_step": {"logged": self.logged, "forecast": self.forecast, "low": self.low, "high": self.high},
+            "outside_limits": {"logged": self.logged_outside_limits, "forecast": self.outside_limits},
+            "reasons": list(self.reasons),
+        }
+
+
+class _Played(NamedTuple):
+    """[member, counted step, ...]"""
+
+    reward: Array
+    running: Array
+    moves: Moves
+
+
+def forecast(model: PlantModel, architecture: Architecture, policy: Tensors, *, seed: int) -> Forecast:
+    """Of the policy's best actions."""
+    log, stretches = model.log, model.log.stretches(LONGEST_STRETCH, MOST_STEPS)
+    held_out = model.unseen_moves
+    with reproducible(1):
+        error = float(
+            unseen_errors(model.dynamics, log, model.folds, held_out, _ERROR_HORIZON).share(_ERROR_HORIZON).mean()
+        )
+        slack = float(np.clip(error / 4, 0.03, 0.15))
+        played, *others = (
+            _play(model, Player(architecture, policy), stretches, gain, seed) for gain in (1, 1 - slack, 1 + slack)
+        )
+        reward_error = _reward_error(model, held_out)
+    logged = float((log.reward[stretches.rows] * stretches.logged)[stretches.counted].mean())
+    mean = float(played.reward.mean())
+    doubts = [
+        2 * np.sqrt(MEMBERS - 1) * played.reward.mean(axis=1).std(),  # Twice the jackknife's standard error.
+        2 * _standard_error(played.reward.mean(axis=0)),
+        error / 3 * abs(mean - logged),  # A gain is only as sure as the model that promises it.
+        reward_error,
+    ]
+    means = [mean, *(float(each.reward.mean()) for each in others)]
+    low, high = min(means) - float(np.linalg.norm(doubts)), max(means) + float(np.linalg.norm(doubts))
+    logged_outside = float(log.plant.outside_limits(log.obs[stretches.rows[stretches.logged] + 1]).mean())
+    outside = float(log.plant.outside_limits(played.moves.next_obs[played.running]).mean())
+
+    reasons = [each.advice for each in excitation_of(log) if not each.is_enough] + _strayings(model, played)
+    if len(held_out) < LEAST_HELD_OUT:
+        reasons.append(
+            f"With {len(log.steps):,} steps, too few can be set aside to judge the model by. "
+            f"Log at least {LEAST_HELD_OUT * (MEMBERS + 1) * 2:,}."
+        )
+    if low <= logged <= high:
+        reasons.append(
+            f"The forecast's range, {low:.3g} to {high:.3g}, includes the logged {logged:.3g}. More steps narrow it, "
+            "above all those with changes of setpoint or a probe."
+        )
+    if low > logged and outside > logged_outside + _MORE_OUTSIDE_LIMITS:
+        reasons.append(
+            f"The policy would earn more, but leave the limits in {outside:.1%} of the steps, where the logs have "
+            f"{logged_outside:.1%}. Raise model.limit_cost."
+        )
+    verdict: Verdict = "unknown" if reasons or not np.isfinite(mean) else "better" if low > logged else "worse"
+    parts = _parts(model, stretches, played)
+    return Forecast(verdict, logged, mean, low, high, logged_outside, outside, tuple(reasons), parts)
+
+
+def _play(model: PlantModel, player: Player, stretches: Stretches, gain: float, seed: int) -> _Played:
+    """Whatever a member failed to foresee at a logged step happens again. So do disturbances that nobody measured."""
+    log, dynamics, generator = model.log, model.dynamics, np.random.default_rng([seed, 6])
+    rows, logged = np.tile(stretches.rows, (MEMBERS, 1)), np.tile(stretches.logged, (MEMBERS, 1))
+    usual = dynamics.usual_action[: log.plant.layout.continuous_count]
+    runs, moves = (
+        Runs.start(model, rows[:, 0], getattr(player.architecture, "history", 1)).with_gain(np.array(gain), usual),
+        [],
+    )
+    for row, known in zip(rows.T, (logged & ~log.terminated[rows]).T[..., None], strict=True):
+        real = (log.obs[log.ahead(row, 1)] - log.obs[row])[:, dynamics.columns.predicted]
+        surprise = real - dynamics.predict(log.past(row, dynamics.depth), log.action[row])[0]
+        runs, move = runs.step(player.best(runs), generator.standard_normal(real.shape) * ~known, surprise * known)
+        moves.append(move)
+    whole, reward, ended = outcomes_of(model, moves, generator.random(rows.shape))
+    running = still_running(ended)
+
+    def counted(values: Array) -> Array:
+        return np.asarray(values.reshape(MEMBERS, -1, *values.shape[1:])[:, stretches.counted])
+
+    return _Played(counted(reward * running), counted(running), Moves(*map(counted, whole)))
+
+
+def _parts(model: PlantModel, stretches: Stretches, played: _Played) -> tuple[Part, ...]:
+    plant = model.log.plant
+    setpoints, followers, count = np.flatnonzero(plant.setpoints), followers_of(model), plant.layout.continuous_count
+    names = [f"error of {plant.names[at]}" for at in followers]
+    names += [f"travel of {name}" for name in plant.action_names[:count]]
+
+    def means(moves: Moves) -> list[float]:
+        errors = moves.next_obs[:, followers] - moves.obs[:, setpoints]
+        travel = (moves.action - moves.previous_action)[:, :count]
+        return list(np.abs(np.hstack([errors, travel])).mean(axis=0).tolist())
+
+    logged = Moves.logged(model.log, stretches.rows[stretches.logged])
+    return tuple(map(Part, names, means(logged), means(Moves(*(each[played.running] for each in played.moves)))))
+
+
+def _reward_error(model: PlantModel, held_out: Array) -> float:
+    """Of a learnt reward. The policy is drawn to where it errs upward, so its errors are not trusted to cancel."""
+    if not model.outcomes.reward:
+        return 0.0
+    rows = np.tile(held_out, MEMBERS)
+    errors = model.outcomes.reward(Moves.logged(model.log, rows), model.log.terminated[rows]) - model.log.reward[rows]
+    return float(np.abs(errors).mean())
+
+
+def _standard_error(rewards: Array) -> float:
+    means = [block.mean() for block in np.array_split(rewards, max(len(rewards) // _BLOCK, 2))]
+    return float(np.std(means, ddof=1) / np.sqrt(len(means)))
+
+
+def _strayings(model: PlantModel, played: _Played) -> list[str]:
+    """A policy may move an actuator further than the logs did, but only for a moment."""
+    log, columns, count = model.log, model.dynamics.columns, model.log.plant.layout.continuous_count
+    blocks = np.array_split(played.moves.action[..., :count], max(played.moves.action.shape[1] // _BLOCK, 1), axis=1)
+    held, logged = np.concatenate([block.mean(axis=1) for block in blocks]), log.action[log.steps, :count]
+    least, greatest = logged.min(axis=0), logged.max(axis=0)
+    shares = [
+        *(columns.beyond_the_log(played.moves.next_obs[played.running]) > _STRAYING_MARGIN).mean(axis=0),
+        *(np.maximum(least - held, held - greatest) > _STRAYING_MARGIN * (greatest - least)).mean(axis=0),
+    ]
+    names = [*(log.plant.names[at] for at in columns.predicted), *log.plant.action_names[:count]]
+    lows, highs = [*columns.least[columns.predicted], *least], [*columns.greatest[columns.predicted], *greatest]
+    return [
+        f"The policy takes {name} beyond its logged values, {low:.4g} to {high:.4g}, in {share:.0%} of the steps. "
+        "The model knows nothing of the plant there."
+        for name, low, high, share in zip(names, lows, highs, shares, strict=True)
+        if share > _MOST_STRAYING
+    ]

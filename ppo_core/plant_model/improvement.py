@@ -1,0 +1,94 @@
+"""From a model and the current policy to a better policy."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slowloop.contract.architecture import Architecture
+from slowloop.contract.errors import UsageError
+from slowloop.contract.settings.learning import PPOSettings
+from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.machine import reproducible
+from slowloop.ppo_core.plant_model.model import PlantModel
+from slowloop.ppo_core.plant_model.player import Player
+from slowloop.ppo_core.plant_model.practice import Practice
+from slowloop.ppo_core.plant_model.workshop import Workshop
+from slowloop.ppo_core.runners import Progress
+
+HEAT = 0.15  # The share of the updates that each candidate gets, before the best goes on alone.
+# Where nothing ends, what an action does soon shows, and looking further only adds the noise of later disturbances.
+GAMMA_WITHOUT_ENDINGS = 0.96
+
+
+@dataclass(frozen=True)
+class Improved:
+    learner: Learner
+    origin: str  # What it grew from: "scratch", "pi" or "parent". Or "unchanged", if nothing beat the parent.
+    metrics: dict[str, float]
+
+
+class _Scored(NamedTuple):
+    score: float
+    origin: str
+    learner: Learner
+
+
+def why_not_improved(architecture: Architecture) -> str | None:
+    """Why such a policy cannot be trained inside the model, if it cannot. It can still be given a forecast."""
+    if architecture.recurrent:
+        return (
+            "A recurrent policy cannot train inside the plant model. Use network.history instead of network.recurrent."
+        )
+    return None
+
+
+def improve(
+    model: PlantModel,
+    parent: Learner,
+    ppo: PPOSettings,
+    *,
+    seed: int,
+    cautious: bool,
+    progress: Progress = lambda share: None,
+) -> Improved:
+    """Several candidates train for a while, and the best goes on. The parent is left as it is.
+
+    Be `cautious` unless live steps will follow. Of `ppo`, only gamma counts.
+    """
+    if reason := why_not_improved(parent.architecture):
+        raise UsageError(reason)
+    gamma = ppo.gamma if "gamma" in ppo.model_fields_set or model.log.terminated.any() else GAMMA_WITHOUT_ENDINGS
+    practice = Practice(
+        model, getattr(parent.architecture, "history", 1), parent.scaling["action.centre"], cautious=cautious
+    )
+
+    def scored(origin: str, learner: Learner) -> _Scored:
+        player = Player(learner.architecture, learner.policy_tensors())
+        return _Scored(float(practice.scores(player.best, seed)[0]), origin, learner)
+
+    with reproducible(1):
+        workshop, unchanged = Workshop(practice, parent, gamma, seed), scored("unchanged", parent)
+        candidates, results = {"scratch": workshop.from_scratch()}, []
+        if parent.actor.layer("head")[0].any():  # It has learnt something.
+            candidates["parent"] = workshop.from_parent()
+            results.append(unchanged)
+        if workshop.can_start_from_pi:
+            candidates["pi"] = workshop.from_pi()
+            results.append(scored("pi", workshop.finished(candidates["pi"])))
+
+        def train(origin: str, until: int) -> _Scored:
+            while candidates[origin].updates < until:
+                candidates[origin].train(out_of=alone)
+                progress(sum(each.updates for each in candidates.values()) / model.settings.updates)
+            results.append(scored(origin, workshop.finished(candidates[origin])))
+            return results[-1]
+
+        heat = int(HEAT * model.settings.updates)
+        alone = model.settings.updates - heat * (len(candidates) - 1)
+        train(max((train(origin, heat) for origin in candidates), key=_score).origin, alone)
+    best = max(results, key=_score)
+    metrics = {"imagined_reward": best.score, "imagined_reward_of_parent": unchanged.score}
+    return Improved(best.learner, best.origin, metrics)
+
+
+def _score(scored: _Scored) -> float:
+    return scored.score

@@ -1,0 +1,45 @@
+"""The model's inputs: the recent past, step by step at first and then averaged over ever wider bins of lags."""
+
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.inputs import in_batches
+from slowloop.ppo_core.plant_model.log import Log, Past
+
+EDGES = (0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
+
+
+def bins_for(history: int) -> int:
+    """The fewest bins that reach this far back."""
+    return int(np.searchsorted(EDGES, history))
+
+
+def lagged(past: Past, action: Array, read: Array, bins: int, usual_action: Array) -> Array:
+    """[run, bins * width], bin after bin, so that a shorter history is the first columns of a longer one.
+
+    A bin holds the observations, as differences from the newest after the first bin; the actions, from this step's
+    on; and the share of it that lies before the stretch began, where nothing is known.
+    """
+    depth, runs = EDGES[bins], len(action)
+    unknown = (np.arange(depth)[:, None] > past.age)[..., None]
+    actions = np.where(unknown, usual_action, np.concatenate([action[None], past.action[: depth - 1]]))
+    window = np.concatenate([past.obs[:depth, :, read], actions, unknown], axis=2)
+    binned = (_averages(bins) @ window.reshape(depth, -1)).reshape(bins, runs, -1)
+    binned[1:, :, : len(read)] -= binned[0, :, : len(read)]
+    return binned.transpose(1, 0, 2).reshape(runs, -1)
+
+
+def logged_inputs(log: Log, rows: Array, read: Array, bins: int, usual_action: Array) -> Array:
+    parts = in_batches(rows, 2048)
+    return np.concatenate([lagged(log.past(p, EDGES[bins]), log.action[p], read, bins, usual_action) for p in parts])
+
+
+@cache
+def _averages(bins: int) -> Array:
+    matrix = np.zeros((bins, EDGES[bins]))
+    for row, (start, stop) in enumerate(pairwise(EDGES[: bins + 1])):
+        matrix[row, start:stop] = 1 / (stop - start)
+    return matrix

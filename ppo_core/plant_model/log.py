@@ -1,0 +1,144 @@
+"""Real steps as the model reads them: stretches of consecutive rows, and the recent past of any row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.errors import DataError
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.plant_model.plant import Plant
+
+MEMBERS = 5
+HELD_OUT = MEMBERS  # The fold that no member is fitted to. Member k leaves out fold k too.
+LEAST_STEPS = 30
+_LONGEST_BLOCK, _LEAST_BLOCKS = 100, 24
+_PIECE = 1000  # A table that is too large is sampled in pieces of this many rows.
+
+
+class Transitions(Protocol):
+    """Usable steps, whoever acted, with an element for each. The steps of an episode are in order."""
+
+    starts: Array  # It does not follow the step before it.
+    applied_action: Array
+    reward: Array
+    terminated: Array
+    has_next: Array  # False for a terminated step whose final observation was not logged.
+    ready_row: Array  # Greater for a step that arrived later.
+    action_mask: Array | None
+
+    def observations(self, steps: Array, /) -> tuple[Array, Array]:
+        """Those of these steps, and those after them."""
+
+
+class Stretches(NamedTuple):
+    """[stretch, step]"""
+
+    rows: Array
+    logged: Array  # The log has this step.
+    counted: Array  # Those, and the steps that an ending cut off.
+
+
+class Past(NamedTuple):
+    """[lag, run, column], newest first: `action[0]` led to `obs[0]`. Lags beyond `age` repeat the first row."""
+
+    obs: Array
+    action: Array
+    age: Array  # Steps since the stretch began.
+
+    def after(self, action: Array, obs: Array) -> "Past":
+        return Past(pushed(self.obs, obs), pushed(self.action, action), self.age + 1)
+
+
+def pushed(window: Array, newest: Array) -> Array:
+    return np.concatenate([newest[None], window[:-1]])
+
+
+@dataclass(frozen=True)
+class Log:
+    """A stretch is steps that follow one another, then one row that holds only the observation after them."""
+
+    plant: Plant
+    obs: Array  # [rows, columns]
+    action: Array  # [rows, columns]: what was applied.
+    reward: Array
+    terminated: Array
+    mask: Array | None
+    fresh: Array
+    age: Array  # Steps of the stretch before this row.
+    left: Array  # Steps of the stretch from this row on.
+
+    @classmethod
+    def of(cls, plant: Plant, transitions: Transitions, max_steps: int, fresh: Array | None = None) -> Self:
+        """`fresh` marks the transitions that no earlier version has learnt from. By default that is all of them."""
+        steps = _capped(transitions.ready_row, max_steps)
+        if len(steps) < LEAST_STEPS:
+            raise DataError(f"The plant model needs {LEAST_STEPS} usable steps, and there are {len(steps)}. Log more.")
+        last = np.append((np.diff(steps) != 1) | transitions.starts[steps[1:]], True) | transitions.terminated[steps]
+        place = np.repeat(np.arange(len(steps)), 1 + last)
+        rows, index, is_step = steps[place], np.arange(len(place)), np.diff(place, prepend=-1) > 0
+        before, after = map(ObservationEncoder(plant.observation).features, transitions.observations(steps))
+        return cls(
+            plant,
+            np.where((is_step | ~transitions.has_next[rows])[:, None], before[place], after[place]),
+            plant.action_columns(transitions.applied_action[rows]),
+            transitions.reward[rows] * is_step,
+            transitions.terminated[rows] & is_step,
+            None if transitions.action_mask is None else transitions.action_mask[rows],
+            is_step if fresh is None else fresh[rows] & is_step,
+            index - np.maximum.accumulate(index * np.append(True, ~is_step[:-1])),
+            np.minimum.accumulate(np.where(is_step, len(rows), index)[::-1])[::-1] - index,
+        )
+
+    @cached_property
+    def steps(self) -> Array:
+        """The rows that are steps."""
+        return np.flatnonzero(self.left)
+
+    @cached_property
+    def moves(self) -> Array:
+        """The steps whose next observation is known."""
+        steps = self.steps
+        return np.asarray(steps[~(self.terminated[steps] & (self.obs[steps] == self.obs[steps + 1]).all(axis=1))])
+
+    def folds(self, hold_out: bool) -> Array:
+        """Each row's fold. Neighbouring rows are nearly alike, so folds take turns in blocks."""
+        block = int(np.clip(len(self.left) // _LEAST_BLOCKS, 1, _LONGEST_BLOCK))
+        turn = np.arange(len(self.left)) // block
+        count = MEMBERS + hold_out
+        return np.asarray((turn + turn // count) % count)  # Staggered, so that no fold keeps one phase of a cycle.
+
+    def past(self, rows: Array, depth: int) -> Past:
+        lag, age = np.arange(depth)[:, None], self.age[rows]
+        return Past(self.obs[rows - np.minimum(lag, age)], self.action[rows - np.minimum(lag + 1, age)], age)
+
+    def ahead(self, rows: Array, steps: Array | int) -> Array:
+        """The rows that many steps on, or the stretch's last."""
+        return np.asarray(rows + np.minimum(steps, self.left[rows]))
+
+    def stretches(self, longest: int, most_steps: int) -> Stretches:
+        """The log in pieces to be played again. One that ended early is to be played for as long as the longest."""
+        starts = self.steps[self.age[self.steps] % longest == 0]
+        ended = self.terminated[self.ahead(starts, longest) - 1]
+        lengths = self.left[starts].clip(max=longest)
+        counted = np.where(ended, lengths.max(), lengths)
+        some, step = slice(None, None, 1 + (int(counted.sum()) - 1) // most_steps), np.arange(lengths.max())
+        return Stretches(self.ahead(starts[some, None], step), step < lengths[some, None], step < counted[some, None])
+
+    @cached_property
+    def typical_reward(self) -> float:
+        """The unit in which other costs are weighed against the reward."""
+        rewards = self.reward[self.steps]
+        return float(rewards.std() or np.abs(rewards).mean() or 1.0)
+
+
+def _capped(arrival: Array, most: int) -> Array:
+    """The steps that arrived last, for half of `most`, and pieces spread evenly over all the others."""
+    if len(arrival) <= most:
+        return np.arange(len(arrival))
+    order, piece = np.argsort(arrival, kind="stable"), min(_PIECE, most // 2)
+    newest, older = order[-(most // 2) :], np.sort(order[: -(most // 2)])
+    starts = np.linspace(0, len(older) - piece, most // 2 // piece).astype(np.int64)
+    return np.union1d(newest, older[starts[:, None] + np.arange(piece)])

@@ -1,0 +1,142 @@
+"""What a step brings besides the next observation: its reward, whether it ends the episode, and the next mask."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+from torch.nn import functional
+
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.plant_model.ensemble import Ensemble, by_member
+from slowloop.ppo_core.plant_model.log import Log
+from slowloop.ppo_core.plant_model.plant import Plant
+from slowloop.ppo_core.plant_model.regression import Scale
+
+_ENDINGS_IN_A_MINIBATCH = 0.15  # They are rare, and would otherwise hardly be drawn.
+_LEAST_CHANCE = 0.05  # Of an ending. Below it lies the classifier's own doubt, which a policy must not farm.
+
+
+class Moves(NamedTuple):
+    """[step, column] arrays. On a stretch's first step the previous values are its own."""
+
+    obs: Array
+    action: Array
+    next_obs: Array
+    previous_obs: Array
+    previous_action: Array
+
+    @classmethod
+    def logged(cls, log: Log, rows: Array) -> Self:
+        before = rows - (log.age[rows] > 0)
+        return cls(log.obs[rows], log.action[rows], log.obs[rows + 1], log.obs[before], log.action[before])
+
+    def by_formula(self, plant: Plant) -> Array:
+        assert plant.formula is not None
+        readers = plant.observations, plant.actions, plant.observations, plant.observations, plant.actions
+        return plant.formula(*(read(values) for read, values in zip(readers, self, strict=True)))
+
+
+@dataclass(frozen=True)
+class LearntReward:
+    """One output for a step that goes on and one for a step that ends, whose reward is often of another order."""
+
+    inputs: Scale
+    rewards: Scale  # Of the two outputs, as the bounds are.
+    least: Array
+    greatest: Array
+    network: Ensemble
+
+    @classmethod
+    def fit(cls, log: Log, folds: Array, minibatches: int, generator: np.random.Generator) -> Self:
+        rows = log.steps
+        inputs, ended, reward = _reward_inputs(Moves.logged(log, rows)), log.terminated[rows], log.reward[rows]
+        kinds = [reward[each] if each.any() else reward for each in (~ended, ended)]
+        mean, std, least, greatest = (np.array([take(each) for each in kinds]) for take in (np.mean, np.std, min, max))
+        scale, rewards, network = Scale.of(inputs), Scale(mean, std), Ensemble.fresh(inputs.shape[1], 2, generator)
+        wanted = torch.from_numpy(rewards.standard(reward[:, None]).astype(np.float32))
+        counts = torch.from_numpy(np.stack([~ended, ended], axis=1))
+
+        def loss(outputs: Tensor, some: Tensor) -> Tensor:
+            return (functional.smooth_l1_loss(outputs, wanted[some], reduction="none", beta=0.2) * counts[some]).mean()
+
+        if std.any():
+            network.fit(scale.standard(inputs), folds[rows], loss, minibatches, generator, chances=_chances(ended))
+        return cls(scale, rewards, least - std, greatest + 0.5 * std, network)
+
+    def __call__(self, moves: Moves, ended: Array) -> Array:
+        outputs = self.network(by_member(self.inputs.standard(_reward_inputs(moves)))).reshape(-1, 2)
+        rewards = self.rewards.restored(outputs).clip(self.least, self.greatest)
+        return np.where(ended, rewards[:, 1], rewards[:, 0])
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The chance of each of some yes-or-no facts about an observation."""
+
+    inputs: Scale
+    network: Ensemble
+
+    @classmethod
+    def fit(
+        cls, obs: Array, flags: Array, folds: Array, chances: Array, minibatches: int, generator: np.random.Generator
+    ) -> Self:
+        scale, network = Scale.of(obs), Ensemble.fresh(obs.shape[1], flags.shape[1], generator)
+        wanted = torch.from_numpy(flags.astype(np.float32))
+        # Rows that are drawn more often shift the odds by as much, so the fit allows for that.
+        shift = float(np.log(chances.max() / chances.min()))
+
+        def loss(outputs: Tensor, some: Tensor) -> Tensor:
+            return functional.binary_cross_entropy_with_logits(outputs + shift, wanted[some])
+
+        network.fit(scale.standard(obs), folds, loss, minibatches, generator, chances=chances)
+        return cls(scale, network)
+
+    def __call__(self, obs: Array) -> Array:
+        return np.asarray(expit(self.network(by_member(self.inputs.standard(obs)))).reshape(len(obs), -1))
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each part is None where the formula or the log leaves nothing to learn."""
+
+    reward: LearntReward | None
+    ending: Flags | None
+    mask: Flags | None
+
+    @classmethod
+    def fit(cls, log: Log, folds: Array, minibatches: int, generator: np.random.Generator) -> Self:
+        rows, reward, ending, mask = log.steps, None, None, None
+        if log.plant.formula is None:
+            reward = LearntReward.fit(log, folds, minibatches, generator)
+        if (ended := log.terminated[rows]).any():
+            ending = Flags.fit(log.obs[rows + 1], ended[:, None], folds[rows], _chances(ended), minibatches, generator)
+        if log.mask is not None and not log.mask[rows].all():
+            mask = Flags.fit(log.obs[rows], log.mask[rows], folds[rows], np.ones(len(rows)), minibatches, generator)
+        return cls(reward, ending, mask)
+
+    def of(self, plant: Plant, moves: Moves, luck: Array) -> tuple[Array, Array]:
+        """Each step's reward, and whether it ends the episode. `luck` is uniform from 0 to 1."""
+        ended = np.zeros(len(luck), bool)
+        if self.ending:
+            ended = self.ending(moves.next_obs)[:, 0] > np.maximum(luck, _LEAST_CHANCE)
+        return self.reward(moves, ended) if self.reward else moves.by_formula(plant), ended
+
+    def allowed(self, plant: Plant, obs: Array) -> Array | None:
+        """The mask. A choice's likeliest value is always allowed."""
+        if not self.mask:
+            return None
+        chances = self.mask(obs)
+        parts = (chances[:, part] for part in plant.layout.logit_slices)
+        return np.concatenate([part >= part.max(axis=1, keepdims=True).clip(max=0.5) for part in parts], axis=1)
+
+
+def _reward_inputs(moves: Moves) -> Array:
+    changes = moves.next_obs - moves.obs, moves.action - moves.previous_action
+    return np.concatenate([moves.obs, moves.action, *changes], axis=1)
+
+
+def _chances(ended: Array) -> Array:
+    return np.where(ended, max(_ENDINGS_IN_A_MINIBATCH / max(ended.mean(), 1e-9), 1), 1.0)

@@ -1,0 +1,94 @@
+"""A PI controller, tuned in the model, as a starting point for PPO.
+
+From random weights PPO is slow to find integral action. So one candidate starts as a PI controller, and PPO learns
+what to add to it: feedforward, an answer to dead time, a harder push on a large error.
+
+A law is a [1 + feature, continuous action] matrix: its action is a 1 and the policy's raw features, times that.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.plant_model.imagination import Runs
+from slowloop.ppo_core.plant_model.log import MEMBERS
+from slowloop.ppo_core.plant_model.model import PlantModel
+from slowloop.ppo_core.plant_model.practice import Practice
+from slowloop.ppo_core.plant_model.regression import Scale, with_constant
+from slowloop.ppo_core.plant_model.responses import step_responses
+
+_GAINS = 2.0 ** np.arange(-2, 6)  # Of the whole loop.
+_RESETS = 2.0 ** np.arange(1, 7)  # In steps.
+_FINER = 2.0 ** np.array([-0.6, -0.3, 0, 0.3, 0.6])
+_RESPONSE_STEPS, _SMOOTHED_STEPS, _STARTS = 48, 20, 4 * MEMBERS
+
+
+class _Tuning(NamedTuple):
+    gain: float
+    reset: float
+    decoupling: tuple[int, int]  # For the proportional and the integral part: 0 by the early answer, 1 by the late.
+
+
+def tuned_pi(practice: Practice, seed: int) -> Array:
+    """With a history it is in velocity form. With none it cannot integrate, and adds to the action that the log held."""
+    model, log, integrates = practice.model, practice.model.log, practice.history > 1
+    count, width = log.plant.layout.continuous_count, log.obs.shape[1]
+    features = np.eye(1 + practice.features(log.past(log.steps[:1], practice.history)).shape[1])
+    constant, now, before, last_action = np.split(features, [1, 1 + width, 1 + 2 * width], axis=1)
+    setpoints, loads = np.flatnonzero(log.plant.setpoints), np.flatnonzero(log.plant.disturbances)
+    followers = followers_of(model)
+    error = now[:, setpoints] - now[:, followers]
+    if integrates:
+        base, proportional = last_action[:, :count], error - before[:, setpoints] + before[:, followers]
+    else:
+        base = np.hstack([constant, now[:, setpoints], now[:, loads]]) @ _steady_action(model, [*followers, *loads])
+        proportional = error
+    if not len(setpoints):
+        return np.asarray(base)
+    inverses = _inverse_gains(model, followers)
+
+    def law(tuning: _Tuning) -> Array:
+        first, second = (inverses[each] for each in tuning.decoupling)
+        return np.asarray(base + tuning.gain * (proportional @ first + error / tuning.reset @ second))
+
+    def best_of(gains: Array, resets: Array, decouplings: list[tuple[int, int]]) -> _Tuning:
+        tunings = [_Tuning(*each) for each in product(gains, resets if integrates else [np.inf], decouplings)]
+        laws = np.array([law(each) for each in tunings])
+
+        def act(runs: Runs) -> Array:
+            features = with_constant(practice.features(runs.past)).reshape(_STARTS, len(laws), 1, -1)
+            return log.plant.actions(np.hstack([(features @ laws).reshape(-1, count), runs.past.action[0][:, count:]]))
+
+        return tunings[int(practice.scores(act, seed, starts=_STARTS, each=len(laws)).argmax())]
+
+    rough = best_of(_GAINS, _RESETS, [(0, 0)])
+    return law(best_of(rough.gain * _FINER, rough.reset * _FINER, [(0, 0), (0, 1), (1, 1)][: 3 if count > 1 else 1]))
+
+
+def followers_of(model: PlantModel) -> Array:
+    """For each setpoint, the predicted column that kept nearest to it."""
+    obs, predicted = model.log.obs, model.dynamics.columns.predicted
+    setpoints = np.flatnonzero(model.log.plant.setpoints)
+    return np.asarray(predicted[[np.abs(obs[:, predicted] - obs[:, [at]]).mean(axis=0).argmin() for at in setpoints]])
+
+
+def _inverse_gains(model: PlantModel, followers: Array) -> list[Array]:
+    """[follower, action], from the plant's early answer and from its late one. They keep several loops from fighting."""
+    count = model.log.plant.layout.continuous_count
+    responses = step_responses(model, _RESPONSE_STEPS)[:count].mean(axis=2)[..., followers].swapaxes(0, 1)
+    sizes = np.linalg.norm(responses, axis=(1, 2)) + 1e-300
+    times = np.argmax(sizes >= sizes.max() / 4), sizes.argmax()
+    return [np.linalg.pinv(responses[at], rcond=1e-6) * sizes[at] / sizes.max() for at in times]
+
+
+def _steady_action(model: PlantModel, columns: list[int]) -> Array:
+    """[1 + column, action]: a straight line through the log, smoothed so that transients count for little."""
+    log, rows = model.log, model.fitted_steps
+    values = log.obs[rows][:, columns], log.action[rows, : log.plant.layout.continuous_count]
+    obs, action = (uniform_filter1d(each, _SMOOTHED_STEPS, axis=0) for each in values)
+    scale, usual = Scale.of(obs), action.mean(axis=0)
+    slopes = scale.per_unit(np.linalg.lstsq(scale.standard(obs), action - usual, rcond=1e-2)[0].T).T
+    return np.concatenate([[usual - scale.mean @ slopes], slopes])

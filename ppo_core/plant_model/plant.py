@@ -1,0 +1,133 @@
+"""What is known of the plant before any step is read: its columns, their roles, its limits and its guards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from slowloop.contract.encoding import ActionLayout, ObservationEncoder
+from slowloop.contract.errors import UsageError
+from slowloop.contract.guards import Guards
+from slowloop.contract.settings.experiment import Experiment
+from slowloop.contract.space_specs import suggestion
+from slowloop.contract.spaces import Array, Box, MultiBinary, Space, leaf_values, leaves, zeros
+
+MOST_COLUMNS = 128
+
+# Rewards, from batches in the user's spaces: obs, action, next_obs, previous_obs, previous_action.
+RewardFormula = Callable[[Array, Array, Array, Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Plant:
+    """The model sees an observation or an action as a row of columns, in which a discrete value is one-hot."""
+
+    observation: Space
+    layout: ActionLayout
+    guards: Guards
+    formula: RewardFormula | None
+    names: tuple[str, ...]  # Of the observation's columns, as all the arrays below are.
+    choices: tuple[slice, ...]  # The one-hot groups.
+    setpoints: Array
+    disturbances: Array
+    low: Array  # `limits`; infinite where there is none.
+    high: Array
+
+    @classmethod
+    def of(cls, experiment: Experiment, formula: RewardFormula | None = None) -> Self:
+        if reason := why_no_model(experiment):
+            raise UsageError(reason)
+        elements, names, choices = _columns(experiment.observation)
+
+        def named(wanted: tuple[str, ...], setting: str) -> Array:
+            for name in set(wanted) - set(elements):
+                raise UsageError(f"{setting}: the observation has no {name!r}. {suggestion(name, elements)}")
+            return np.isin(elements, wanted)
+
+        low, high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+        for name, limit in experiment.limits.items():
+            column = named((name,), "limits")
+            low[column] = -np.inf if limit.low is None else limit.low
+            high[column] = np.inf if limit.high is None else limit.high
+        return cls(
+            experiment.observation,
+            ActionLayout(experiment.action),
+            Guards.from_settings(experiment.guards.as_plain(), experiment.observation, experiment.action),
+            formula,
+            tuple(names),
+            tuple(choices),
+            named(experiment.signals.setpoints, "signals.setpoints"),
+            named(experiment.signals.disturbances, "signals.disturbances"),
+            low,
+            high,
+        )
+
+    @property
+    def replayed(self) -> Array:
+        """The columns that no action moves. An imagined run takes them from the log."""
+        return np.asarray(self.setpoints | self.disturbances)
+
+    @property
+    def action_names(self) -> list[str]:
+        """One for each of the action's columns."""
+        layout = self.layout
+        choices = zip(layout.element_names(continuous=False), layout.choice_starts, layout.choice_counts, strict=True)
+        values = [f"{name}={start + value}" for name, start, count in choices for value in range(count)]
+        return layout.element_names(continuous=True) + values
+
+    def outside_limits(self, obs: Array) -> Array:
+        return np.asarray(((obs < self.low) | (obs > self.high)).any(axis=-1))
+
+    def action_columns(self, actions: Array) -> Array:
+        continuous, choices = self.layout.split(actions)
+        one_hots = [np.eye(count)[chosen] for count, chosen in zip(self.layout.choice_counts, choices.T, strict=True)]
+        return np.concatenate([continuous, *one_hots], axis=1)
+
+    def actions(self, columns: Array) -> Array:
+        """The inverse of `action_columns`."""
+        count, slices = self.layout.continuous_count, self.layout.logit_slices
+        choices = np.array([columns[:, count:][:, part].argmax(axis=1) for part in slices], np.int64)
+        return self.layout.join(columns[:, :count], choices.reshape(len(slices), len(columns)).T)
+
+    def observations(self, columns: Array) -> Array:
+        """The inverse of `ObservationEncoder.features`."""
+        batch, at = zeros(self.observation, len(columns)), 0
+        for path, leaf in leaves(self.observation):
+            if isinstance(leaf, Box | MultiBinary):
+                values, at = columns[:, at : at + leaf.size], at + leaf.size
+            else:
+                values = np.empty((len(columns), leaf.size))
+                for element, (start, count) in enumerate(zip(leaf.starts, leaf.counts, strict=True)):
+                    values[:, element], at = start + columns[:, at : at + count].argmax(axis=1), at + count
+            target = leaf_values(batch, path)
+            target[...] = (values if leaf.dtype.startswith("float") else np.rint(values)).reshape(target.shape)
+        return batch
+
+
+def why_no_model(experiment: Experiment) -> str | None:
+    """Why this experiment's plant cannot be modelled, if it cannot."""
+    encoder, layout = ObservationEncoder(experiment.observation), ActionLayout(experiment.action)
+    if encoder.image_shapes:
+        return "The plant model predicts numbers, and this observation holds an image."
+    if (count := encoder.feature_count + layout.continuous_count + layout.logit_count) > MOST_COLUMNS:
+        return f"The plant model takes up to {MOST_COLUMNS} numbers of observation and action, and here are {count}."
+    return None
+
+
+def _columns(space: Space) -> tuple[list[str], list[str], list[slice]]:
+    """Each column's element and its own name, and the one-hot groups."""
+    elements: list[str] = []
+    names: list[str] = []
+    choices = []
+    for path, leaf in leaves(space):
+        stem = ".".join(path) or "obs"
+        for at, name in enumerate(
+            leaf.names or ([stem] if leaf.size == 1 else [f"{stem}_{n}" for n in range(leaf.size)])
+        ):
+            own = [name]
+            if not isinstance(leaf, Box | MultiBinary):
+                own = [f"{name}={leaf.starts[at] + value}" for value in range(leaf.counts[at])]
+                choices.append(slice(len(names), len(names) + len(own)))
+            elements, names = elements + [name] * len(own), names + own
+    return elements, names, choices

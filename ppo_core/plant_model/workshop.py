@@ -1,0 +1,90 @@
+"""Making candidates in the coordinates of training, and carrying them back into the parent's architecture."""
+
+import numpy as np
+import torch
+
+from slowloop.contract.architecture import Architecture, Tensors
+from slowloop.contract.spaces import Array
+from slowloop.ppo_core.learner import Learner
+from slowloop.ppo_core.plant_model.candidate import Candidate
+from slowloop.ppo_core.plant_model.coordinates import Coordinates, with_action_units
+from slowloop.ppo_core.plant_model.grafting import has_room, narrowed, widened, with_law
+from slowloop.ppo_core.plant_model.pi_law import tuned_pi
+from slowloop.ppo_core.plant_model.practice import Practice
+from slowloop.ppo_core.plant_model.regression import Scale
+from slowloop.ppo_core.statistics import Moments
+from slowloop.ppo_core.weights import initial_weights
+
+REACH = 2.0  # An action's unit, in its logged standard deviations.
+ADDED_TO_CHANGE, ADDED_TO_LEVEL = 0.2, 0.5  # The unit of what PPO adds to a law with and without integral action.
+SPREAD, LEAST_SPREAD = 0.6, 0.1  # Of exploration in such units: at the start of training, and in the new version.
+_SAMPLED_ROWS = 4096
+
+
+class Workshop:
+    def __init__(self, practice: Practice, parent: Learner, gamma: float, seed: int) -> None:
+        self._parent, self._practice, self._gamma, self._seed = parent, practice, gamma, seed
+        log, layout, fitted = practice.model.log, parent.layout, practice.model.fitted_steps
+        self._rows = fitted[:: 1 + len(fitted) // _SAMPLED_ROWS]
+        self._coordinates = Coordinates.of(practice.features(log.past(self._rows, practice.history)))
+        self._architecture = self._coordinates.architecture(parent.architecture)
+        self._first_layer = "body.0" if parent.architecture.hidden else "head"
+        logged = Scale.of(log.action[self._rows, : layout.continuous_count])
+        unit = np.minimum(REACH * logged.std, (layout.high - layout.low) / 2)
+        self._centre, self._unit = logged.mean, np.where(unit > 0, unit, parent.scaling["action.scale"])
+
+    @property
+    def can_start_from_pi(self) -> bool:
+        has_a_use = self._practice.history > 1 or self._practice.model.log.plant.setpoints.any()
+        return bool(has_a_use) and has_room(self._architecture, len(self._unit))
+
+    def from_scratch(self) -> Candidate:
+        return self._candidate(self._untrained(self._architecture, self._centre, self._unit))
+
+    def from_pi(self) -> Candidate:
+        unit = self._unit * (ADDED_TO_CHANGE if self._practice.history > 1 else ADDED_TO_LEVEL)
+        learner = self._untrained(narrowed(self._architecture, len(unit)), np.zeros(len(unit)), unit)
+        return self._candidate(learner, tuned_pi(self._practice, self._seed))
+
+    def from_parent(self) -> Candidate:
+        parent, own = self._parent, (self._parent.policy_tensors(), self._parent.critic.tensors())
+        policy, critic = (self._coordinates.inward(each, parent.scaling, self._first_layer) for each in own)
+        policy = _exploring(with_action_units(policy, self._centre, self._unit))
+        learner = Learner(self._architecture, policy, critic, torch.device("cpu"))
+        learner.value_shift, learner.value_scale = parent.value_shift, parent.value_scale
+        return self._candidate(learner)
+
+    def finished(self, candidate: Candidate) -> Learner:
+        """It explores no more widely than its parent did."""
+        parent, trained, features = self._parent, candidate.learner, self._coordinates.features
+        own = trained.policy_tensors(), trained.critic.tensors()
+        policy, critic = (self._coordinates.outward(each, self._first_layer) for each in own)
+        policy["log_std"] = policy["log_std"].clip(min=np.log(LEAST_SPREAD))
+        if candidate.law is not None:
+            policy = with_law(parent.architecture, policy, candidate.law, self._unit)
+            critic = widened(parent.architecture, critic, len(self._unit))
+        policy = with_action_units(policy, parent.scaling["action.centre"], parent.scaling["action.scale"])
+        policy["log_std"] = np.minimum(policy["log_std"], parent.actor.tensors()["log_std"])
+        learner = Learner(parent.architecture, policy, critic, parent.device)
+        learner.value_shift, learner.value_scale = trained.value_shift, trained.value_scale
+        learner.moments = Moments(len(self._rows), features.mean, features.std**2)
+        learner.trained_steps = parent.trained_steps
+        return learner
+
+    def _untrained(self, architecture: Architecture, centre: Array, unit: Array) -> Learner:
+        layout, width = self._parent.layout, len(self._coordinates.decorrelate)
+        policy = initial_weights(architecture, len(unit) + layout.logit_count, np.random.default_rng([self._seed, 4]))
+        policy |= {
+            "obs.mean": np.zeros(width),
+            "obs.std": np.ones(width),
+            "action.centre": centre,
+            "action.scale": unit,
+        }
+        return Learner.restore(architecture, _exploring(policy), None, seed=self._seed)
+
+    def _candidate(self, learner: Learner, law: Array | None = None) -> Candidate:
+        return Candidate(learner, law, self._practice, self._coordinates, self._gamma, self._seed)
+
+
+def _exploring(policy: Tensors) -> Tensors:
+    return policy | {"log_std": np.full(len(policy["action.scale"]), np.log(SPREAD), np.float32)}
