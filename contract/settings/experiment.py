@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PlainSerializer, PlainValidator, PositiveInt, model_validator
 
 from slowloop.contract.errors import UsageError
+from slowloop.contract.formula import Element, Formula, parse_formula
+from slowloop.contract.formula.names import Names
 from slowloop.contract.settings.base import Seconds, Section
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, StartSettings
@@ -36,7 +38,7 @@ class Experiment(Section):
     pretrain: PretrainSettings = PretrainSettings()
     model: ModelSettings = ModelSettings()
     signals: SignalSettings = SignalSettings()
-    limits: dict[str, Limit] = {}
+    limits: dict[str, Limit] = Field(default_factory=dict)
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     cache_gb: Annotated[float, Field(gt=0)] = 4.0  # Of local disk, for observations that are too many for memory.
 
@@ -46,6 +48,7 @@ class Experiment(Section):
     archive_after: Seconds | None = None
     dask: str | None = None  # A scheduler's address, or "local".
 
+    reward_formula: str | None = None
     rewards: RewardTiming = "each_step"
     reward_wait: Seconds | None = None
     guards: GuardSettings = GuardSettings()
@@ -72,6 +75,32 @@ class Experiment(Section):
         if self.steps_per_update and self.episodes_per_update:
             raise ValueError("steps_per_update and episodes_per_update are both set. Keep one")
         return self
+
+    @model_validator(mode="after")
+    def _formula_can_be_parsed(self) -> Self:
+        _ = self.formula
+        return self
+
+    @model_validator(mode="after")
+    def _signals_and_limits_are_observed(self) -> Self:
+        for name in (*self.signals.setpoints, *self.signals.disturbances, *self.limits):
+            self.observed(name)
+        return self
+
+    def observed(self, name: str) -> Element:
+        """The element of the observation that a name under `signals` or `limits` stands for."""
+        names = Names(self.observation, self.action)
+        found = names.find(name)
+        for element in found:
+            if element.role == "obs":
+                return element
+        advice = "It is an action, whose own low and high limit it." if found else names.advice(name)
+        raise UsageError(f"{'limits' if name in self.limits else 'signals'}: the observation has no {name!r}. {advice}")
+
+    @property
+    def formula(self) -> Formula | None:
+        text = self.reward_formula
+        return None if text is None else parse_formula(text, self.observation, self.action)
 
     @property
     def threshold(self) -> tuple[int, Literal["steps", "episodes"]]:
