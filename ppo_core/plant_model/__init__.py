@@ -15,7 +15,7 @@ from slowloop.ppo_core.plant_model.evidence import Evidence, Trial, gather_evide
 from slowloop.ppo_core.plant_model.excitation import Excitation, Probe, excitation_of
 from slowloop.ppo_core.plant_model.forecasting import Forecast, Part, forecast
 from slowloop.ppo_core.plant_model.improvement import Improved, improve, why_not_improved
-from slowloop.ppo_core.plant_model.log import Log
+from slowloop.ppo_core.plant_model.log import Log, chosen_steps
 from slowloop.ppo_core.plant_model.model import PlantModel
 from slowloop.ppo_core.plant_model.plant import Plant, why_no_model
 
@@ -31,6 +31,7 @@ __all__ = [
     "PlantModel",
     "Probe",
     "Trial",
+    "chosen_steps",
     "excitation_of",
     "forecast",
     "gather_evidence",

@@ -24,7 +24,7 @@ class Errors(NamedTuple):
 
 
 def played(dynamics: Dynamics, log: Log, starts: Array, actions: Array, replayed: Array) -> Array:
-    """[step, member, start, column]: the observations that these [step, start, column] actions lead to, with no noise."""
+    """[step, member, start, column]: where these [step, start, column] actions lead, with no noise."""
     past, observations = log.past(np.tile(starts, MEMBERS), dynamics.depth), []
     for action, logged in zip(np.tile(actions, (MEMBERS, 1)), np.tile(replayed, (MEMBERS, 1)), strict=True):
         change = dynamics.predict(past, action)[0]

@@ -14,7 +14,7 @@ _REACH = 1.0  # An imagined value stays within this many of its logged ranges of
 
 @dataclass(frozen=True)
 class Columns:
-    """An echo only repeats an earlier action, as "the valve in force" does. It is copied, and tells the model nothing."""
+    """An echo only repeats an earlier action, as "the valve in force" does. It is copied, and never read."""
 
     predicted: Array  # Column numbers.
     read: Array  # Those and the disturbances. A setpoint would teach the model that the plant follows it unaided.

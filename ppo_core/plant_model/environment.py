@@ -30,7 +30,8 @@ class ModelEnvironment:
         stretch, self._member = self._generator.integers([len(self._stretches.rows), MEMBERS])
         self._runs = Runs.start(self._model, np.full(MEMBERS, self._stretches.rows[stretch, 0]), history=1)
         self._steps_left = int(self._stretches.counted[stretch].sum())
-        return self._seen()
+        rows, (obs, info) = self._stretches.rows[stretch, self._stretches.logged[stretch]], self._seen()
+        return obs, info | {"logged_return": float(self._model.log.reward[rows].sum())}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         sent = self._plant.layout.clip(to_batch(self._plant.layout.space, action, "action")[0]).repeat(MEMBERS, axis=0)

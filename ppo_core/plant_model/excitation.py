@@ -1,4 +1,4 @@
-"""Can the log tell what each action does? Only if the action has moved in ways that the plant's own past does not explain."""
+"""Can the log tell what each action does? Only if it has moved in ways that the plant's past does not explain."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ _HOLDS_IN_A_PROBE = 200
 
 @dataclass(frozen=True)
 class Probe:
-    """Add `size` to the controller's output, or subtract it, by the toss of a coin every `hold` steps, for `steps` steps."""
+    """Add or subtract `size`, by the toss of a coin every `hold` steps, for `steps` steps."""
 
     size: float | None  # In the action's units. None for a discrete action, whose value is drawn at random instead.
     hold: int
@@ -43,8 +43,9 @@ class Excitation:
     def advice(self) -> str:
         if self.copied_from:
             return (
-                f"In the logs {self.action} always equals the observation {self.copied_from}, so no model can tell which "
-                f"of them moves the plant. If {self.copied_from} is a controller's output, list it under signals.setpoints."
+                f"In the logs {self.action} always equals the observation {self.copied_from}, so no model can tell "
+                f"which of them moves the plant. If {self.copied_from} is a controller's output, list it under "
+                "signals.setpoints."
             )
         probe = self.probe
         what = (

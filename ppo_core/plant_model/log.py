@@ -73,7 +73,7 @@ class Log:
     @classmethod
     def of(cls, plant: Plant, transitions: Transitions, max_steps: int, fresh: Array | None = None) -> Self:
         """`fresh` marks the transitions that no earlier version has learnt from. By default that is all of them."""
-        steps = _capped(transitions.ready_row, max_steps)
+        steps = chosen_steps(transitions.ready_row, max_steps)
         if len(steps) < LEAST_STEPS:
             raise DataError(f"The plant model needs {LEAST_STEPS} usable steps, and there are {len(steps)}. Log more.")
         last = np.append((np.diff(steps) != 1) | transitions.starts[steps[1:]], True) | transitions.terminated[steps]
@@ -134,7 +134,7 @@ class Log:
         return float(rewards.std() or np.abs(rewards).mean() or 1.0)
 
 
-def _capped(arrival: Array, most: int) -> Array:
+def chosen_steps(arrival: Array, most: int) -> Array:
     """The steps that arrived last, for half of `most`, and pieces spread evenly over all the others."""
     if len(arrival) <= most:
         return np.arange(len(arrival))

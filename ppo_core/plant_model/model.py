@@ -38,7 +38,7 @@ class PlantModel:
     def fit(
         cls, log: Log, settings: ModelSettings, *, seed: int, hold_out: bool, progress: Progress = lambda share: None
     ) -> Self:
-        """With `hold_out`, a sixth of the log is kept from the model and from any policy, for `forecast` to judge by."""
+        """With `hold_out`, a sixth of the log is kept from the model and any policy, for `forecast` to judge by."""
         generator, folds = np.random.default_rng([seed, 2]), log.folds(hold_out)
         with reproducible(1):
             dynamics = _best_history(log, folds, settings, generator)

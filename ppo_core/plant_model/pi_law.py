@@ -33,7 +33,7 @@ class _Tuning(NamedTuple):
 
 
 def tuned_pi(practice: Practice, seed: int) -> Array:
-    """With a history it is in velocity form. With none it cannot integrate, and adds to the action that the log held."""
+    """With a history it is in velocity form. With none it cannot integrate, and adds to the log's steady action."""
     model, log, integrates = practice.model, practice.model.log, practice.history > 1
     count, width = log.plant.layout.continuous_count, log.obs.shape[1]
     features = np.eye(1 + practice.features(log.past(log.steps[:1], practice.history)).shape[1])
@@ -76,7 +76,7 @@ def followers_of(model: PlantModel) -> Array:
 
 
 def _inverse_gains(model: PlantModel, followers: Array) -> list[Array]:
-    """[follower, action], from the plant's early answer and from its late one. They keep several loops from fighting."""
+    """[follower, action], from the plant's early answer and from its late one. They keep loops from fighting."""
     count = model.log.plant.layout.continuous_count
     responses = step_responses(model, _RESPONSE_STEPS)[:count].mean(axis=2)[..., followers].swapaxes(0, 1)
     sizes = np.linalg.norm(responses, axis=(1, 2)) + 1e-300

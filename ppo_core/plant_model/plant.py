@@ -8,9 +8,9 @@ import numpy as np
 
 from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.errors import UsageError
+from slowloop.contract.formula import Element
 from slowloop.contract.guards import Guards
 from slowloop.contract.settings.experiment import Experiment
-from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array, Box, MultiBinary, Space, leaf_values, leaves, zeros
 
 MOST_COLUMNS = 128
@@ -40,25 +40,24 @@ class Plant:
             raise UsageError(reason)
         elements, names, choices = _columns(experiment.observation)
 
-        def named(wanted: tuple[str, ...], setting: str) -> Array:
-            for name in set(wanted) - set(elements):
-                raise UsageError(f"{setting}: the observation has no {name!r}. {suggestion(name, elements)}")
-            return np.isin(elements, wanted)
+        def named(*wanted: str) -> Array:
+            found = [experiment.observed(name) for name in wanted]
+            return np.array([element in found for element in elements])
 
         low, high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
         for name, limit in experiment.limits.items():
-            column = named((name,), "limits")
+            column = named(name)
             low[column] = -np.inf if limit.low is None else limit.low
             high[column] = np.inf if limit.high is None else limit.high
         return cls(
             experiment.observation,
             ActionLayout(experiment.action),
             Guards.from_settings(experiment.guards.as_plain(), experiment.observation, experiment.action),
-            formula,
+            formula or experiment.formula,
             tuple(names),
             tuple(choices),
-            named(experiment.signals.setpoints, "signals.setpoints"),
-            named(experiment.signals.disturbances, "signals.disturbances"),
+            named(*experiment.signals.setpoints),
+            named(*experiment.signals.disturbances),
             low,
             high,
         )
@@ -115,9 +114,9 @@ def why_no_model(experiment: Experiment) -> str | None:
     return None
 
 
-def _columns(space: Space) -> tuple[list[str], list[str], list[slice]]:
+def _columns(space: Space) -> tuple[list[Element], list[str], list[slice]]:
     """Each column's element and its own name, and the one-hot groups."""
-    elements: list[str] = []
+    elements: list[Element] = []
     names: list[str] = []
     choices = []
     for path, leaf in leaves(space):
@@ -129,5 +128,5 @@ def _columns(space: Space) -> tuple[list[str], list[str], list[slice]]:
             if not isinstance(leaf, Box | MultiBinary):
                 own = [f"{name}={leaf.starts[at] + value}" for value in range(leaf.counts[at])]
                 choices.append(slice(len(names), len(names) + len(own)))
-            elements, names = elements + [name] * len(own), names + own
+            elements, names = elements + [Element("obs", path, at)] * len(own), names + own
     return elements, names, choices

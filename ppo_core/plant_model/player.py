@@ -13,7 +13,7 @@ from slowloop.ppo_core.plant_model.log import Past
 
 
 def policy_features(past: Past, history: int, centre: Array) -> Array:
-    """As `contract.history` lays them out. `centre` is the policy's `action.centre`, which stands for unknown actions."""
+    """As `contract.history` lays them out. The policy's `action.centre` stands for unknown actions."""
     unknown = (np.arange(history - 1)[:, None] >= past.age)[..., None]
     actions = np.where(
         unknown, np.append(centre, np.zeros(past.action.shape[2] - len(centre))), past.action[: history - 1]
