@@ -1,12 +1,13 @@
 """Making a store: its settings, and policy 0."""
 
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
-from slowloop.contract.settings.experiment import SETTINGS_FORMAT
+from slowloop.contract.settings.experiment import SETTINGS_FORMAT, Experiment
 from slowloop.contract.settings.loading import dump_yaml, load_experiment, validate_settings
 from slowloop.contract.store import FolderStore, Store, StoreLike, open_store
 from slowloop.pipeline.ledger import Ledger, State
@@ -22,7 +23,19 @@ def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str 
     """`settings` is the content of experiment.yaml. Files that already lie in the inbox stay there."""
     opened, experiment = open_store(store), validate_settings(settings, where)
     require_workable(experiment)
-    architecture, tensors = initial_policy(experiment)
+    policy = initial_policy(experiment)
+
+    def begin(workspace: Workspace, experiment_id: str) -> Create:
+        version = store_version(opened, workspace.experiment, State(), *policy, origin="initial")
+        return Create(experiment_id=experiment_id, settings=workspace.settings, version=version)
+
+    return found_experiment(opened, settings, experiment, begin)
+
+
+def found_experiment(
+    opened: Store, settings: dict[str, Any], experiment: Experiment, begin: Callable[[Workspace, str], Create]
+) -> Workspace:
+    """`begin` writes the files that the first ledger entry names, and returns that entry for this experiment id."""
     ledger = Ledger(opened)
     if ledger.state.number or opened.info(keys.CURRENT):
         raise _exists(opened)
@@ -37,8 +50,7 @@ def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str 
     if isinstance(opened, FolderStore):  # So that a plain `cp` finds it.
         Path(opened.url, keys.INBOX).mkdir(exist_ok=True)
     workspace = Workspace(opened, experiment, ledger)
-    version = store_version(opened, experiment, State(), architecture, tensors, origin="initial")
-    first = Create(experiment_id=uuid.uuid4().hex, settings=workspace.settings, version=version)
+    first = begin(workspace, uuid.uuid4().hex)
     if ledger.commit(lambda state: None if state.number else first) is None:
         raise _exists(opened)
     publish(workspace)

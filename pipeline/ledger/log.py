@@ -13,11 +13,11 @@ from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError, StoreUnreachableError, require_known_format
 from slowloop.contract.store import Store
-from slowloop.pipeline.ledger.records import LEDGER_FORMAT, AnyChange, Entry
+from slowloop.pipeline.ledger.records import LEDGER_FORMAT, AnyChange, Entry, format_of
 from slowloop.pipeline.ledger.state import State
 
 SNAPSHOT = f"{keys.LEDGER}/snapshot.json"
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
 ENTRIES_PER_SNAPSHOT = 16
 
 # An entry ends with the checksum of the rest of it, since the newest has no successor to vouch for it.
@@ -71,7 +71,7 @@ def decode_snapshot(data: bytes) -> State | None:
     """None if it is damaged, or of another format. The entries say the same, so it can be passed over."""
     with contextlib.suppress(msgspec.DecodeError, UnicodeError):
         snapshot = msgspec.json.decode(data, type=_Snapshot)
-        if snapshot.format == SNAPSHOT_FORMAT and sha256(bytes(snapshot.state)) == snapshot.sha256:
+        if snapshot.format <= SNAPSHOT_FORMAT and sha256(bytes(snapshot.state)) == snapshot.sha256:
             return msgspec.json.decode(snapshot.state, type=State)
     return None
 
@@ -110,7 +110,7 @@ class Ledger:
         """Append what `plan` makes of the newest state. After a lost race it is asked again, and may give up."""
         while (change := plan(basis := self.refresh())) is not None:
             entry = Entry(
-                format=LEDGER_FORMAT,
+                format=format_of(change),
                 number=basis.number + 1,
                 transaction=uuid.uuid4().hex,
                 previous_sha256=basis.last_sha256,
@@ -135,7 +135,8 @@ class Ledger:
 
     def write_snapshot(self) -> None:
         state = msgspec.json.encode(self.state)
-        self.store.write(SNAPSHOT, msgspec.json.encode(_Snapshot(SNAPSHOT_FORMAT, sha256(state), msgspec.Raw(state))))
+        number = 2 if self.state.carries else 1  # An older slowloop then turns to the entries, which refuse it.
+        self.store.write(SNAPSHOT, msgspec.json.encode(_Snapshot(number, sha256(state), msgspec.Raw(state))))
         self._snapshot_number = self.state.number
 
     def _append(self, number: int, data: bytes) -> bool:

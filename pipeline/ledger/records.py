@@ -8,7 +8,7 @@ from slowloop.contract.bundle import BundleRef
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import Problem
 
-LEDGER_FORMAT = 1
+LEDGER_FORMAT = 2
 
 Outcome = Literal["accepted", "duplicate", "quarantined", "waiting"]
 Origin = Literal["initial", "ppo", "pretrain", "import", "external"]
@@ -82,6 +82,7 @@ class Version(Record, frozen=True, kw_only=True):
     real_steps: int = 0  # Accepted by the time it was trained.
     entry: int = 0
     artifacts: dict[str, str] = {}  # The checksums of further files beside the bundle, by name.
+    carried: bool = False  # It was made in another store, and rewritten for this one's spaces.
 
 
 class ReleaseState(Record, frozen=True, kw_only=True):
@@ -94,6 +95,18 @@ class ReleaseState(Record, frozen=True, kw_only=True):
     paused: bool = False
 
 
+class Carry(Record, frozen=True, kw_only=True):
+    """A store whose steps and policies were taken over, as it then stood."""
+
+    url: str
+    settings: dict[str, Any]  # Its spaces and mappings, by which its files can still be read.
+    into: dict[str, Any]  # The observation space that took over, with the names that it had that day.
+    versions: int
+    rows: int
+    files: dict[str, tuple[int, str]] = {}  # The size and checksum of each file that was written for it, by key.
+    sources: tuple[str, ...] = ()
+
+
 class Change(Record, frozen=True, kw_only=True, tag_field="kind"):
     tally: Tally = msgspec.field(default_factory=Tally)  # To be added.
 
@@ -102,6 +115,7 @@ class Create(Change, frozen=True, kw_only=True, tag="create"):
     experiment_id: str
     settings: dict[str, Any]
     version: Version
+    inherited: msgspec.Raw = msgspec.Raw()  # The state that `init --carry` took over, less its tally.
 
 
 class Ingest(Change, frozen=True, kw_only=True, tag="ingest"):
@@ -162,6 +176,11 @@ class Entry(Record, frozen=True, kw_only=True):
     previous_sha256: str
     time: float
     change: AnyChange
+
+
+def format_of(change: AnyChange) -> int:
+    """The oldest format that holds it, so that an older slowloop is turned away only where it would go wrong."""
+    return 2 if isinstance(change, Create) and change.inherited else 1
 
 
 Standing = ReleaseState  # Its released name.

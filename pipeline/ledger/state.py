@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from slowloop.contract.errors import UsageError
 from slowloop.pipeline.ledger.records import (
     Activity,
+    Carry,
     Compact,
     Create,
     Entry,
@@ -31,6 +32,7 @@ class State(msgspec.Struct, kw_only=True):
     last_sha256: str = ""
     experiment_id: str = ""
     settings: dict[str, Any] = {}  # As of the last update.
+    carries: list[Carry] = []  # The stores that it goes on from, oldest first.
 
     parts: list[Part] = []
     files: dict[str, FileRecord] = {}  # The last that is known of each key.
@@ -77,13 +79,17 @@ class State(msgspec.Struct, kw_only=True):
         return replace(self, **{name: value.copy() for name, value in values if isinstance(value, list | dict)})
 
     def apply(self, entry: Entry, sha256: str) -> None:
+        if isinstance(entry.change, Create) and entry.change.inherited:
+            for name, value in msgspec.structs.asdict(inherited_state(entry.change)).items():
+                setattr(self, name, value)
         self.number, self.last_sha256 = entry.number, sha256
         self.tally = self.tally.plus(entry.change.tally)
         match change := entry.change:
             case Create():
                 self.experiment_id, self.settings = change.experiment_id, change.settings
-                self.versions.append(replace(change.version, entry=entry.number))
-                self._stand(ReleaseState())
+                if not change.inherited:
+                    self.versions.append(replace(change.version, entry=entry.number))
+                self._stand(self.standing)
             case Ingest():
                 self._apply_ingest(change)
             case Update():
@@ -138,6 +144,10 @@ class State(msgspec.Struct, kw_only=True):
         if change.version.origin == "ppo":
             self.rounds.append(change.rows[1])
             self.marks = replace(self.marks, trained_before=change.rows[1])
+
+
+def inherited_state(change: Create) -> State:
+    return msgspec.json.decode(change.inherited, type=State)
 
 
 def join_ranges(ranges: Iterable[RowRange]) -> tuple[RowRange, ...]:

@@ -10,6 +10,7 @@ from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.log import SNAPSHOT, decode_entry, decode_snapshot, entry_key, entry_numbers
 from slowloop.pipeline.ledger.records import Compact, Create, Entry, Ingest, Part, Update, Version
+from slowloop.pipeline.ledger.state import inherited_state
 from slowloop.pipeline.releases.publishing import read_current
 from slowloop.pipeline.verification.report import FROM_BACKUP, VerifyReport
 
@@ -33,6 +34,9 @@ class History:
 
     def note(self, entry: Entry) -> None:
         match change := entry.change:
+            case Create() if change.inherited:
+                inherited = inherited_state(change)
+                self.parts, self.versions = inherited.parts, inherited.versions
             case Create() | Update() if change.version is not None:
                 self.versions.append(change.version)
             case Ingest():

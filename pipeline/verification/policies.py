@@ -31,7 +31,7 @@ def check_versions(store: Store, versions: list[Version], report: VerifyReport) 
     for version in versions:
         report.checked["policy_versions"] += 1
         number, remedy = version.bundle.version, FROM_BACKUP
-        if version.origin in ("initial", "ppo"):
+        if version.origin in ("initial", "ppo") and not version.carried:
             remedy = f"`slowloop verify --replay {number}` makes it again. Failing that, restore it from a backup."
         for key, fault in version_faults(store, version).items():
             report.found(key, f"{fault} (policy version {number})", remedy)

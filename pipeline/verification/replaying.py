@@ -22,6 +22,10 @@ from slowloop.ppo_core.start import initial_policy
 
 
 def require_replayable(state: State, number: int) -> None:
+    if state.version(number).carried:
+        raise UsageError(
+            f"Version {number} was carried over from {state.carries[-1].url}. Replay it where it was made."
+        )
     if (origin := state.version(number).origin) not in ("initial", "ppo"):
         raise UsageError(f"Version {number} came from {origin}. Only version 0 and PPO updates can be replayed.")
 

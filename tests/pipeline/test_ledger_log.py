@@ -43,7 +43,7 @@ def test_a_lost_entry_is_not_taken_for_the_end(lost):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [(b'"episodes":1', b'"episodes":2', "checksum"), (b'"format":1', b'"format":2', "format 2.*Upgrade")],
+    [(b'"episodes":1', b'"episodes":2', "checksum"), (b'"format":1', b'"format":9', "format 9.*Upgrade")],
 )
 def test_an_edited_or_newer_last_entry_is_refused(old, new, message):
     store = with_entries(2)
