@@ -32,6 +32,7 @@ def behaviour_log_probs(rollout: Rollout, behaviours: Behaviours, device: torch.
         _replay_as_collected(rollout, players, outputs)
     log_probs = np.zeros(len(rollout))
     for version, (network, inputs) in players.items():
+        layout = ActionLayout(network.architecture.action)
         for rows in in_batches(np.flatnonzero(rollout.trains & (rollout.policy_version == version)), inputs.batch_rows):
             head = outputs[rows] if network.architecture.recurrent else network(inputs[rows])
             mask = None if rollout.action_mask is None else rollout.action_mask[rows]
@@ -39,6 +40,19 @@ def behaviour_log_probs(rollout: Rollout, behaviours: Behaviours, device: torch.
             distribution = Distribution(layout, head, network.weights["log_std"], actions.mask)
             log_probs[rows] = distribution.log_prob(actions).cpu().numpy()
     return log_probs
+
+
+def bounds_drawn_within(rollout: Rollout, behaviours: Behaviours, layout: ActionLayout) -> Array | None:
+    """For `Rollout.drawn_within`. An action on an old bound was clipped there, though it now lies inside the range."""
+    whole = np.stack([layout.low, layout.high])
+    layouts = {version: ActionLayout(architecture.action) for version, (architecture, _) in behaviours.items()}
+    own = {version: np.stack([each.low, each.high]) for version, each in layouts.items()}
+    if all(np.array_equal(bounds, whole) for bounds in own.values()):
+        return None
+    by_row = np.tile(whole, (len(rollout), 1, 1))
+    for version, bounds in own.items():
+        by_row[rollout.policy_version == version] = bounds
+    return by_row
 
 
 def _replay_as_collected(rollout: Rollout, players: Mapping[int, tuple[Network, Inputs]], outputs: Tensor) -> None:

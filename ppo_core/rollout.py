@@ -40,6 +40,7 @@ class Rollout:
     state: Array | None = None  # [rows, state_size], before the step; NaN where none was recorded.
     elapsed: Array | None = None  # Until the next row, in units of `ppo.time_unit`. Set only with that setting.
     block: Array | None = None  # Rows with one number are stored together. Set only if they are too many to cache.
+    drawn_within: Array | None = None  # [rows, 2, continuous]: low and high, where some policy had narrower bounds.
 
     def __len__(self) -> int:
         return len(self.reward)

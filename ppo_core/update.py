@@ -98,7 +98,7 @@ class ActorFit:
         self._trains, self._fresh = rollout.trains, rollout.fresh
         self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
         self._actions = Actions.encode(
-            learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device
+            learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device, rollout.drawn_within
         )
         self._parent_weights, self._parent = learner.actor.flat.clone(), self._distribution()
         parent_log_prob = self._parent.log_prob(self._actions)

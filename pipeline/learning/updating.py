@@ -1,7 +1,7 @@
 """One PPO update, from the table to a stored candidate. This is where torch comes in."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,10 @@ from slowloop.pipeline.releases.candidates import Candidate, Probe, Proposal, re
 from slowloop.pipeline.releases.releasing import prepare
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.behaviour import bounds_drawn_within
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import Ranks
+from slowloop.ppo_core.rewiring import with_whole_range
 from slowloop.ppo_core.rollout import Rows
 from slowloop.ppo_core.start import initial_policy
 from slowloop.ppo_core.update import update
@@ -67,6 +69,7 @@ def run_update(store: Store, experiment: Experiment, basis: State) -> Trained:
     acted = np.unique(rollout.policy_version[rollout.trains]).tolist()
     bundles = (Bundle.read(store, basis.versions[version].bundle) for version in acted)
     behaviours = {bundle.version: (bundle.architecture, bundle.tensors) for bundle in bundles}
+    rollout = replace(rollout, drawn_within=bounds_drawn_within(rollout, behaviours, learner.layout))
     progress = Progress(f"Training version {len(basis.versions)}")
     metrics = update(learner, rollout, behaviours, experiment.ppo, seed=seed, progress=progress)
     metrics |= {
@@ -89,7 +92,9 @@ def _starting_point(store: Store, experiment: Experiment, basis: State) -> tuple
     parent = basis.versions[basis.standing.parent]
     bundle = Bundle.read(store, parent.bundle)
     if not needs_reshaping(store, experiment, basis, bundle.architecture):
-        return bundle.architecture, bundle.tensors, read_learner_state(store, parent)
+        return *with_whole_range(bundle.architecture, bundle.tensors, experiment.action), read_learner_state(
+            store, parent
+        )
     if parent.origin == "initial":  # It has learnt nothing that could be lost.
         return *initial_policy(experiment), None
     return reshaped(store, experiment, basis, bundle)
