@@ -1,5 +1,6 @@
 """Comparing a file's rows with those of the same identity that are already accepted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,8 @@ def compare(catalog: Catalog, new: Steps) -> Comparison:
     ours, theirs = new.take(matched), catalog.values(earlier_row[matched])
     paid = np.where(paid_by == ABSENT, pick(old.reward, earlier, np.nan), pick(old.reward, paid_by, np.nan))
     conflict[matched], adds[matched] = _differences(ours, theirs, paid[matched])
+    if catalog.state.carries:
+        adds[matched] = _with_sensors_in_mind(adds[matched], ours, theirs, catalog.state.marks.trained_before)
 
     mends_cut_line = (conflict > 0) & np.isin(earlier_row, list(catalog.provisional_rows))
     on_retracted = pick(retracted, earlier, False)
@@ -73,6 +76,31 @@ def same_values(first: Array, second: Array) -> Array:
     return np.asarray(equal.all(axis=tuple(range(1, equal.ndim))))
 
 
+def _contradicts(first: Array, second: Array) -> Array:
+    """For each row of observations. A sensor that either lacks contradicts nothing."""
+    return _anywhere(lambda one, other: (one != other) & ~np.isnan(one) & ~np.isnan(other), first, second)
+
+
+def _lacks(first: Array, second: Array) -> Array:
+    """The rows in which the first lacks a sensor that the second has."""
+    return _anywhere(lambda one, other: np.isnan(one) & ~np.isnan(other), first, second)
+
+
+def _anywhere(test: Callable[[Array, Array], Array], first: Array, second: Array) -> Array:
+    if first.dtype.names:
+        return np.asarray(np.any([_anywhere(test, first[name], second[name]) for name in first.dtype.names], axis=0))
+    return np.asarray(test(first, second).any(axis=tuple(range(1, first.ndim))))
+
+
+def _with_sensors_in_mind(adds: Array, ours: Steps, theirs: Steps, trained_before: int) -> Array:
+    """A row may bring a sensor that the earlier one lacks, unless PPO would then train on the step twice."""
+    both = ours.observed & theirs.observed
+    may_have_trained = (theirs.policy_version != NO_VERSION) & (theirs.row < trained_before)
+    as_full = (ours.policy_version == theirs.policy_version) & (np.isnan(ours.reward) <= np.isnan(theirs.reward))
+    as_full &= (ours.left_out <= theirs.left_out) & ~_lacks(ours.obs, theirs.obs)
+    return np.asarray(adds | (both & as_full & ~may_have_trained & _lacks(theirs.obs, ours.obs)))
+
+
 def _differences(ours: Steps, theirs: Steps, paid: Array) -> tuple[Array, Array]:
     """The conflict and `adds` of rows that have an earlier one. A blank or bad cell may be filled, never emptied."""
     is_step, has_obs = ours.is_step, ours.kind != Kind.REWARD
@@ -84,7 +112,7 @@ def _differences(ours: Steps, theirs: Steps, paid: Array) -> tuple[Array, Array]
         for flag, old in ((ours.terminated, theirs.terminated), (ours.truncated, theirs.truncated))
     ]
     differing = [
-        has_obs & ours.observed & theirs.observed & ~same_values(ours.obs, theirs.obs),
+        has_obs & ours.observed & theirs.observed & _contradicts(ours.obs, theirs.obs),
         is_step & ours.acted & theirs.acted & ~same_values(ours.action, theirs.action),
         has_reward & ~np.isnan(paid) & ~np.isclose(ours.reward, paid, rtol=2e-7, atol=0),  # One may be a float32.
         *ends,

@@ -14,6 +14,7 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, leaves
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare
+from slowloop.pipeline.intake.earlier_spaces import EarlierSpaces
 from slowloop.pipeline.ledger.records import FileRecord
 from slowloop.pipeline.table.parts import episode_spans
 from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Steps
@@ -33,7 +34,7 @@ class RevisionError(Exception):
 
 class Lineage:
     def __init__(self, catalog: Catalog, experiment: Experiment) -> None:
-        self._catalog = catalog
+        self._catalog, self._earlier_spaces = catalog, EarlierSpaces(experiment, catalog.state.carries)
         # Floats repeat only in a copy. Whole numbers can repeat by chance.
         self._float_obs, self._float_action = (
             any(leaf.dtype.startswith("float") for _, leaf in leaves(space))
@@ -54,7 +55,7 @@ class Lineage:
 
     def resolve(self, key: str, name: str, rows: Steps) -> tuple[str, tuple[int, ...]]:
         """The source for a file's anonymous rows, and their probes. Raises RevisionError."""
-        checksums = _checksums(rows, _first_steps(rows))
+        checksums = self._checksums(rows, _first_steps(rows))
         probes = tuple(checksums[place] for place in _PROBED_PLACES if place < len(checksums))
         votes = Counter(source for checksum in dict.fromkeys(checksums) for source in self._by_probe.get(checksum, ()))
         namesakes = self._by_key[key][-1:]
@@ -99,7 +100,7 @@ class Lineage:
         versions = set(old.policy_version.tolist()) & {NO_VERSION, *new.policy_version.tolist()}
         if not versions and not self._float_action:
             return 0.0
-        ours, theirs = (_checksums(block, np.arange(len(block))) for block in (new, old))
+        ours, theirs = (self._checksums(block, np.arange(len(block))) for block in (new, old))
         if self._float_obs or self._float_action:
             common = (Counter(ours) & Counter(theirs)).total()
         else:
@@ -108,6 +109,13 @@ class Lineage:
                 & set(zip(theirs, old.episode.tolist(), old.step.tolist(), strict=True))
             )
         return common / min(len(new), _step_count(old))
+
+    def _checksums(self, rows: Steps, places: Array) -> list[int]:
+        obs, action = self._earlier_spaces.first_form(rows.obs[places]), rows.action[places]
+        return [
+            zlib.crc32(action[at : at + 1].tobytes(), zlib.crc32(obs[at : at + 1].tobytes()))
+            for at in range(len(places))
+        ]
 
 
 def with_source(steps: Steps, source: str) -> Steps:
@@ -131,10 +139,3 @@ def _first_steps(rows: Steps) -> Array:
     if len(places) > _SEARCHED_PLACES:
         places = places[episodes <= np.partition(episodes, _SEARCHED_PLACES)[_SEARCHED_PLACES]]
     return places[np.lexsort((rows.step[places], rows.episode[places]))[:_SEARCHED_PLACES]]
-
-
-def _checksums(rows: Steps, places: Array) -> list[int]:
-    return [
-        zlib.crc32(rows.action[place : place + 1].tobytes(), zlib.crc32(rows.obs[place : place + 1].tobytes()))
-        for place in places.tolist()
-    ]
