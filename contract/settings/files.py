@@ -73,6 +73,7 @@ class FileMapping(Section):
     header: StrictBool | PositiveInt | Annotated[list[PositiveInt], Field(min_length=1)] = True
     line_start: Annotated[str, Field(min_length=1)] | None = None  # Only lines that hold this text are data.
     missing: Words = None  # Words and numbers that stand for no value. An empty list says that only blanks do.
+    states: dict[str, float] = {}  # noqa: RUF012 - words that stand for numbers, such as Auto and Manual.
     time_zone: str | None = None  # Of times that carry no offset.
     time_unit: Literal["ms", "s", "min", "h", "d", "excel"] | None = (
         None  # Of times that are numbers. Unset is seconds.

@@ -18,8 +18,13 @@ _LONGEST_NAME_BYTES = 220  # File systems allow 255, and a checksum and the suff
 _LONGEST_KEY_BYTES = 700  # S3 allows 1,024, the store's prefix included.
 
 
-def keep_copy(store: Store, arrival: Arrival, data: bytes | None, problems: Sequence[Problem]) -> str:
-    """Returns the copy's key. A file that could not be read gets its reason alone, and "" is returned."""
+def keep_copy(
+    store: Store, arrival: Arrival, data: bytes | None, problems: Sequence[Problem], earlier_copy: str = ""
+) -> str:
+    """Returns the copy's key. A file that could not be read gets its reason alone, and "" is returned.
+
+    A log that has only grown since its `earlier_copy` takes that copy's place.
+    """
     reason = {
         "format": REASON_FORMAT,
         "file": arrival.key,
@@ -29,7 +34,7 @@ def keep_copy(store: Store, arrival: Arrival, data: bytes | None, problems: Sequ
 
     def keep_at(key: str) -> str:
         if data is not None:
-            key = keep_under_free_name(store, key, data)
+            key = _grow_copy(store, earlier_copy or key, data) or keep_under_free_name(store, key, data)
         store.write(key + REASON_SUFFIX, msgspec.json.format(msgspec.json.encode(reason)))
         return "" if data is None else key
 
@@ -38,6 +43,14 @@ def keep_copy(store: Store, arrival: Arrival, data: bytes | None, problems: Sequ
         with contextlib.suppress(UnusableKeyError):
             return keep_at(key)
     return keep_at(last_resort(key, sha256(data or b"")))
+
+
+def _grow_copy(store: Store, key: str, data: bytes) -> str | None:
+    kept = store.read_if_present(key)
+    if not kept or not data.startswith(kept):
+        return None
+    store.write(key, data)
+    return key
 
 
 def _storable(name: str) -> str:

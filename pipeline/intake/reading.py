@@ -91,7 +91,8 @@ def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) 
 
 
 def _refused(workspace: Workspace, reading: Reading, problems: Sequence[Problem], data: bytes | None) -> Reading:
-    copy = keep_copy(workspace.store, reading.arrival, data, problems)
+    before = workspace.state.files.get(reading.arrival.key)
+    copy = keep_copy(workspace.store, reading.arrival, data, problems, before.copy if before else "")
     return Reading(reading.arrival, reading.sha256, problems=tuple(problems), copy=copy)
 
 

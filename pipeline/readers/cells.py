@@ -2,8 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 import numpy as np
@@ -11,39 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.problems import FileRefusedError
-from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, refusal, refuse_rows, shown
+from slowloop.pipeline.readers.number_text import EITHER_MARK as EITHER_MARK
+from slowloop.pipeline.readers.number_text import NUMBER as NUMBER
+from slowloop.pipeline.readers.number_text import missing_numbers, parse_numbers
+from slowloop.pipeline.readers.number_text import shown_decimal_mark as shown_decimal_mark
+from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable
+from slowloop.pipeline.readers.raw import Column as Column
+from slowloop.pipeline.readers.words import BLANK_WORDS as BLANK_WORDS
+from slowloop.pipeline.readers.words import SWITCH_WORDS, normal, stated_values
 
 TRUE_WORDS = ("true", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero", "waar")
 FALSE_WORDS = ("false", "no", "n", "f", "off", "falsch", "faux", "falso", "onwaar")
-BLANK_WORDS = ("", "null", "none", "na", "n/a", "<na>")
-NUMBER = re.compile(r"[+-]?([0-9]++(\.[0-9]*+)?|\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
-EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 or 1.234
-_GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([ ,.'_])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
-_WITH_DECIMALS = re.compile(r"[-+\u2212]?[0-9 .,]*?([.,])[0-9]+([eE][-+]?[0-9]+)?")
 _EXACT_INTEGERS = 2**53
 
 
-@dataclass(frozen=True)
-class Column:
-    name: str
-    data: pa.Array
-    lines: Array
-    decimal: DecimalMark = field(default_factory=DecimalMark)
-    per_row: int = 1  # More than one for the elements of a vector, laid end to end.
-
-    def refusal(self, index: int, cause: str, remedy: str) -> FileRefusedError:
-        return refusal(cause, remedy, self.lines[index // self.per_row], self.name)
-
-    def refuse(self, wrong: Array, fault: str, remedy: str) -> None:
-        """Refuse the file if any cell is flagged. `fault` completes a sentence that begins with the cell's value."""
-        if wrong.any():
-            lines = np.repeat(self.lines, self.per_row)
-            refuse_rows(wrong, lines, lambda index: f"{shown(self.data[index].as_py())} {fault}.", remedy, self.name)
-
-
 def column_of(table: RawTable, name: str) -> Column:
-    return Column(name, single_values(table.columns[name].combine_chunks()), table.lines, table.decimal)
+    return Column(name, single_values(table.columns[name].combine_chunks()), table.lines, table.decimal, table=table)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -75,11 +56,14 @@ def nulls(data: pa.Array) -> Array:
     return np.asarray(data.is_null().to_numpy(zero_copy_only=False)) if data.null_count else np.zeros(len(data), bool)
 
 
-def numbers(column: Column) -> tuple[Array, Array]:
-    """The values, in the column's own dtype where it has one, and which cells are blank. A blank reads as NaN."""
+def numbers(column: Column, *, many_tags: bool = False) -> tuple[Array, Array]:
+    """The values, in the column's own dtype where it has one, and which cells are blank. A blank reads as NaN.
+
+    So does a word of the mapping's `missing`. ON and OFF may stand only beside 0 and 1, unless `many_tags` share it.
+    """
     data, kind = column.data, column.data.type
     if is_text(kind):
-        data = _parse_numbers(column)
+        data = parse_numbers(column, many_tags=many_tags)
     elif data.null_count == len(data):
         data = pa.nulls(len(data), pa.float64())
     elif pa.types.is_boolean(kind):
@@ -89,6 +73,22 @@ def numbers(column: Column) -> tuple[Array, Array]:
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         column.refuse(~nulls(data), "is not a number", "Write one number in each cell.")
     return data.to_numpy(zero_copy_only=False), nulls(data)
+
+
+def measured(column: Column, *, many_tags: bool = False) -> tuple[Array, Array]:
+    """As `numbers`, for a column in which the numbers of `missing`, such as -9999, are no values either."""
+    values, blank = numbers(column, many_tags=many_tags)
+    if stated := missing_numbers(column):
+        # A logger that keeps float32 writes 9.9e37 or -999.9 back with other digits.
+        is_stated = np.isin(values.astype(np.float32), np.array(stated, np.float32))
+        values = np.where(is_stated, np.nan, values) if is_stated.any() else values
+    return values, blank
+
+
+def readings(column: Column, *, many_tags: bool = False) -> tuple[Array, Array, Array]:
+    """The values as float64, which cells are blank, and which others hold no finite number."""
+    values, blank = measured(column, many_tags=many_tags)
+    return values.astype(np.float64, copy=False), blank, ~(np.isfinite(values) | blank)
 
 
 def whole_numbers(column: Column, least: int, most: int) -> tuple[Array, Array]:
@@ -108,10 +108,11 @@ def flags(column: Column, default: bool) -> Array:
     data = column.data
     if pa.types.is_boolean(data.type):
         return np.asarray((data.fill_null(default) if data.null_count else data).to_numpy(zero_copy_only=False))
-    remedy = "Write true or false, or 1 or 0."
+    remedy = f"Write true or false, or 1 or 0, or give each word one of these under `states` {IN_MAPPING}."
     if is_text(data.type):
         words, codes = distinct(data)
-        values = np.array([_flag(word, default) for word in words])[codes]
+        stated = stated_values(column.mapping)
+        values = np.array([_flag(normal(word), default, stated) for word in words])[codes]
     else:
         values, blank = numbers(column)
         values = np.where(blank, default, values)
@@ -155,67 +156,15 @@ def integer_in(word: str) -> int | None:
     return None
 
 
-def shown_decimal_mark(words: Iterable[str]) -> str | None:
-    """The decimal mark, if some number shows it beyond doubt and none shows the other."""
-    marks = {
-        found[1]
-        for word in words
-        if not EITHER_MARK.fullmatch(word)
-        and (found := _WITH_DECIMALS.fullmatch(word[:60]))
-        and word.count(found[1]) == 1
-    }
-    return marks.pop() if len(marks) == 1 else None
-
-
 def number_as_text(value: float) -> str:
     """With its point beyond doubt."""
     return repr(value) + "0" * bool(EITHER_MARK.fullmatch(repr(value)))
 
 
-def _flag(word: str, default: bool) -> float:
-    word = unicodedata.normalize("NFKC", word).lower()
-    if word in BLANK_WORDS:
-        return default
+def _flag(word: str, default: bool, stated: dict[str, float | None]) -> float:
+    if word in stated or word in SWITCH_WORDS:
+        value = stated.get(word, SWITCH_WORDS.get(word))
+        return default if value is None else 0.0 if np.isnan(value) else value  # What is missing sets no flag.
     if word in TRUE_WORDS or word in FALSE_WORDS:
         return word in TRUE_WORDS
     return float(word.replace(",", ".")) if NUMBER.fullmatch(word.replace(",", ".")) else np.nan
-
-
-def _parse_numbers(column: Column) -> pa.Array:
-    text = pc.utf8_trim_whitespace(column.data)
-    text = pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text)
-    try:
-        if column.decimal.mark != ",":
-            return text.cast(pa.float64())
-        if not pc.any(pc.match_substring(text, ".")).as_py():
-            return pc.replace_substring(text, ",", ".").cast(pa.float64())
-    except pa.ArrowInvalid:
-        pass
-    words = text.to_pylist()
-    # The other mark groups thousands only on the mapping's word, or where this very column bears that out.
-    own_mark = shown_decimal_mark(filter(None, words))
-    if column.decimal.mark is None:
-        column = replace(column, decimal=DecimalMark(own_mark))
-    sure = column.decimal.is_set or (own_mark is not None and own_mark == column.decimal.mark)
-    return pa.array([_parse_number(word, index, column, sure) for index, word in enumerate(words)], pa.float64())
-
-
-def _parse_number(cell: str | None, index: int, column: Column, sure_of_mark: bool) -> float | None:
-    text = unicodedata.normalize("NFKC", cell or "").replace("\u2212", "-").lower()
-    if text in BLANK_WORDS:
-        return None
-    if text in ("true", "false"):
-        return float(text == "true")
-    if EITHER_MARK.fullmatch(text) and (column.decimal.mark or ".") not in text:
-        if not sure_of_mark:
-            raise column.refusal(
-                index,
-                f"{shown(cell)} is ambiguous: its mark may begin the decimals, or may group thousands.",
-                f'Set `decimal: ","` or `decimal: "."` {IN_MAPPING}.',
-            )
-        return float(re.sub("[.,]", "", text))
-    if NUMBER.fullmatch(text.replace(",", ".")):
-        return float(text.replace(",", "."))
-    if grouped := _GROUPED.fullmatch(text):
-        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
-    raise column.refusal(index, f"{shown(cell)} is not a number.", "Write a plain number, with no unit.")

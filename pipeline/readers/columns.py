@@ -1,5 +1,6 @@
 """A table's columns, asked for by their role."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,11 @@ class Values:
     blank: Array
     usable: Array
 
+    def faults(self, rows: Array) -> Iterator[tuple[str, Array, Array]]:
+        """Each column that lacks a value in some of these rows, with those that are not finite and those blank."""
+        if (rows & ~self.usable).any():
+            yield from ((gaps.name, rows & gaps.not_finite, rows & gaps.blank) for gaps in self.gaps)
+
     def require(self, rows: Array, lines: Array, what: str, remedy: str) -> None:
         if not (rows & ~self.usable).any():
             return
@@ -35,6 +41,7 @@ class Values:
 class Columns:
     def __init__(self, table: RawTable, request: Request) -> None:
         spread_objects(table, request)
+        table.request = request
         self.table, self.mapping = table, request.mapping
         self.from_path = request.mapping.path_values(request.key) or {}
         self.from_collector = is_from_collector(request.key)

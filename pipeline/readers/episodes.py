@@ -143,7 +143,7 @@ class _Assembly:
         rewarded = ~np.isnan(steps.reward[closing]) & ~self.ends[closing]
         followed = np.isin(closing, previous_in(self.index.episode if "episode" in self.spelled else self.stream))
         cause = "The row has a reward and is followed by more steps, but its action is blank."
-        remedy = "Fill in the action. A closing row has neither an action nor a reward."
+        remedy = f'To leave out only the steps that lack a value, set `missing: [""]` {IN_MAPPING}.'
         refuse_rows(rewarded & followed, steps.line[closing], cause, remedy, self.spelled.get("action"))
         for row in closing[np.nan_to_num(steps.reward[closing]) != 0][:1]:
             cause = "The row has no action, so it only closes its episode, and its reward is not counted."

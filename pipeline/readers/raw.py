@@ -46,9 +46,37 @@ class RawTable:
     warnings: list[Problem] = field(default_factory=list)
     waiting: str | None = None
     unterminated_line: int | None = None
+    request: Request | None = None  # What it was read for.
 
     def __len__(self) -> int:
         return len(self.lines)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    data: pa.Array
+    lines: Array
+    decimal: DecimalMark = field(default_factory=DecimalMark)
+    per_row: int = 1  # More than one for the elements of a vector, laid end to end.
+    table: RawTable | None = None  # Its file, whose mapping says what words stand for.
+
+    @property
+    def request(self) -> Request | None:
+        return None if self.table is None else self.table.request
+
+    @property
+    def mapping(self) -> FileMapping:
+        return self.request.mapping if self.request else FileMapping()
+
+    def refusal(self, index: int, cause: str, remedy: str) -> FileRefusedError:
+        return refusal(cause, remedy, self.lines[index // self.per_row], self.name)
+
+    def refuse(self, wrong: Array, fault: str, remedy: str) -> None:
+        """Refuse the file if any cell is flagged. `fault` completes a sentence that begins with the cell's value."""
+        if wrong.any():
+            lines = np.repeat(self.lines, self.per_row)
+            refuse_rows(wrong, lines, lambda index: f"{shown(self.data[index].as_py())} {fault}.", remedy, self.name)
 
 
 def refusal(cause: str, remedy: str, row: int | None = None, column: str | None = None) -> FileRefusedError:

@@ -15,7 +15,8 @@ from slowloop.pipeline.readers.raw import RawTable, listed, refusal, refuse_rows
 
 _ELEMENTS_AT_ONCE = 2**21  # Bounds the working memory for a column of images.
 _WRAPPING = r"(?i),\s*dtype=[\w.]+|(np\.|numpy\.)?(array|tensor|u?int\d+|float\d+)\(|[\[\](){}\x22']"
-_BRACKETED = r"[\[{]|\w\(|,\s*\)|\(.*,\s"  # Not (0.5), which is how accountants write -0.5.
+# Not (0.5), which is how accountants write -0.5, nor a historian's "[-11059] No Good Data".
+_BRACKETED = r"[\[{].*[\]}]\W*$|\w\(|,\s*\)|\(.*,\s"
 _CHECK_SPACE = "Mend the file, or the space in experiment.yaml."
 
 
@@ -43,7 +44,7 @@ def read_leaf(table: RawTable, names: Sequence[str], leaf: Leaf, out: Array, wha
         blank, not_finite = np.ones(len(out), bool), np.zeros(len(out), bool)
         for start, chunk in _chunks(table, name, width):
             rows, elements = _elements(chunk, leaf.shape if len(names) == 1 else (width,), what)
-            values, empty = cells.numbers(elements)
+            values, empty = cells.measured(elements)
             values = values.reshape(-1, width)
             where = slice(start, start + len(chunk.data)) if rows is None else start + rows
             blank[where] = empty.reshape(-1, width).all(axis=1) if empty.any() else False
@@ -76,7 +77,7 @@ def _chunks(table: RawTable, name: str, width: int) -> Iterator[tuple[int, Colum
     for chunk in table.columns[name].chunks:
         for offset in range(0, len(chunk), rows):
             data = cells.unwrapped(chunk.slice(offset, rows))
-            yield start, Column(name, data, table.lines[start : start + len(data)], table.decimal)
+            yield start, Column(name, data, table.lines[start : start + len(data)], table.decimal, table=table)
             start += len(data)
 
 

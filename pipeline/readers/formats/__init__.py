@@ -11,7 +11,7 @@ from slowloop.pipeline.readers.raw import DecimalMark, RawTable, Request, refusa
 _BY_ENDING = {
     ending: module
     for module, endings in {
-        "delimited": ".csv .tsv .tab .txt .dat",
+        "delimited": ".csv .tsv .tab .txt .dat .log .lvm .asc .prn .cap",
         "json_text": ".jsonl .ndjson .json",
         "parquet": ".parquet .pq .parq .arrow .feather .ipc",
         "workbook": ".xlsx .xlsm",
@@ -32,7 +32,7 @@ _ADVICE = {
         "A pickle can run code, so slowloop opens none. Load it yourself, and save its arrays with numpy.savez.",
     ),
 }
-_READABLE = "Use CSV, TSV, xlsx, JSON, JSON Lines, Parquet, Arrow, HDF5, .npz or .mat, under its usual ending."
+_READABLE = "Use CSV, TSV, .lvm, xlsx, JSON, JSON Lines, Parquet, Arrow, HDF5, .npz or .mat, under its usual ending."
 
 
 def read_table(data: bytes, request: Request) -> RawTable:
@@ -50,6 +50,7 @@ def read_table(data: bytes, request: Request) -> RawTable:
     if not data:
         raise FileIncompleteError("it is empty")
     table: RawTable = importlib.import_module(f"{__name__}.{module}").read(data, request)
+    table.request = request
     if request.mapping.decimal:
         table.decimal = DecimalMark(request.mapping.decimal, is_set=True)
     limits.check_table_size(len(table), len(table.columns))

@@ -26,7 +26,9 @@ def table_from_arrays(arrays: Mapping[str, Array], vocabulary: Vocabulary, *, an
         if found := _EPISODE_GROUP.fullmatch(name):
             episodes.setdefault((int(found[2]), found[1]), {})[found[3]] = array
     if not episodes:
-        columns = _as_columns(_without_wrapper(arrays, vocabulary), vocabulary, any_axis)
+        columns = _as_columns(
+            _with_matrix_columns(_without_wrapper(arrays, vocabulary), vocabulary, any_axis), vocabulary, any_axis
+        )
         return table_from_blocks([block_of_columns(columns, vocabulary)])
     blocks = []
     for (number, name), own in sorted(episodes.items()):
@@ -149,11 +151,41 @@ def _with_closing_rows(
 def _without_wrapper(arrays: Mapping[str, Array], vocabulary: Vocabulary) -> Mapping[str, Array]:
     """Everything may lie in one struct or group, as in log.obs and log.reward."""
     if not any(vocabulary.role_of(name) for name in arrays):
-        wrappers = {name.partition(".")[0] for name in arrays if vocabulary.role_of(name.partition(".")[2]) == "reward"}
+        wrappers = {
+            name.partition(".")[0]
+            for name in arrays
+            if vocabulary.role_of(name.partition(".")[2]) in ("reward", "action")
+        }
         if len(wrappers) == 1:
             prefix = f"{wrappers.pop()}."
             return {name.removeprefix(prefix): array for name, array in arrays.items()}
     return arrays
+
+
+def _with_matrix_columns(arrays: Mapping[str, Array], vocabulary: Vocabulary, any_axis: bool) -> Mapping[str, Array]:
+    """The mapping's `data.2` is the second column of the matrix `data`. Where there is only one matrix, so is `2`."""
+    matrices = {name: array for name, array in arrays.items() if array.ndim == 2 and min(array.shape) > 1}
+    picked, split = {}, set()
+    for wanted in vocabulary.mapped.keys() - arrays.keys():
+        if (found := re.match(r"(.+?)\s*[(\[]\s*[:0-9]", wanted)) and found[1] in matrices:
+            cause = "A column of a matrix is not written with brackets here."
+            raise refusal(cause, f"Write {found[1]}.2 for its second column, {IN_MAPPING}.", column=wanted)
+        name, _, number = wanted.rpartition(".")
+        if not number.isdecimal() or not matrices or (name and name not in matrices):
+            continue
+        if not name and len(matrices) > 1:
+            cause = f"The file has several matrices: {listed(matrices)}."
+            raise refusal(cause, f"Say which, as in {next(iter(matrices))}.{number}, {IN_MAPPING}.", column=wanted)
+        matrix = matrices[name := name or next(iter(matrices))]
+        if any_axis and matrix.shape[1] > len(matrix):  # Simulink's To File block writes a row for each signal.
+            matrix = matrix.T
+        if not 1 <= int(number) <= matrix.shape[1]:
+            cause = f"The columns of {name} are numbered from 1 to {matrix.shape[1]}."
+            raise refusal(cause, f"Mend `columns` {IN_MAPPING}.", column=wanted)
+        picked[wanted] = matrix[:, int(number) - 1]
+        split.add(name)
+    whole = {name: array for name, array in arrays.items() if name not in split or name in vocabulary.mapped}
+    return whole | dict(sorted(picked.items()))
 
 
 def _as_columns(

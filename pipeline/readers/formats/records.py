@@ -17,16 +17,22 @@ _END_ROLES = {"episode", "terminated", "truncated", "done", "episode_start"}
 
 
 def is_batch(record: Record, vocabulary: Vocabulary) -> bool:
-    return record.get("type") in ("SampleBatch", "MultiAgentBatch") or any(
-        isinstance(value, list) and len(value) > 1 and vocabulary.role_of(name) == "reward"
-        for name, value in record.items()
-    )
+    value = _one_for_each_step(record, vocabulary)
+    return record.get("type") in ("SampleBatch", "MultiAgentBatch") or (isinstance(value, list) and len(value) > 1)
 
 
 def is_document(record: Record, vocabulary: Vocabulary) -> bool:
     """Whether an object that fills a file holds a whole table, and is not one step."""
+    roles = set(map(vocabulary.role_of, record))
+    if roles & {"reward", "obs", "action", "step"}:
+        return isinstance(_one_for_each_step(record, vocabulary), dict)
+    return True
+
+
+def _one_for_each_step(record: Record, vocabulary: Vocabulary) -> Any:
+    """The reward or, in a log that has none, another value of which a step has just one."""
     roles = {vocabulary.role_of(name): value for name, value in record.items()}
-    return isinstance(roles["reward"], dict) if "reward" in roles else not roles.keys() & {"obs", "action", "step"}
+    return next((roles[role] for role in ("reward", "time", "step", "terminated", "done") if role in roles), None)
 
 
 def table_from_batches(batches: Iterable[tuple[int, Record]], vocabulary: Vocabulary, unit: str) -> RawTable:

@@ -14,7 +14,7 @@ from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers import cells, limits
 from slowloop.pipeline.readers.formats import grid
 from slowloop.pipeline.readers.formats.compression import open_zip
-from slowloop.pipeline.readers.formats.grid import Header, Row
+from slowloop.pipeline.readers.formats.headers import Header, Row, no_header
 from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, RawTable, Request, listed, refusal
 from slowloop.pipeline.readers.roles import Vocabulary
 
@@ -53,24 +53,29 @@ def _choose_sheet(book: Any, request: Request) -> tuple[Any, Header]:
         raise refusal(
             f"The workbook has no sheet {wanted!r}. It has: {listed(book.sheetnames)}.", f"Mend `sheet` {IN_MAPPING}."
         )
-    found = [
-        (sheet, header)
-        for sheet in sheets
-        if (header := grid.find_header(list(islice(_rows(sheet, 0, _text), grid.HEAD_ROWS)), vocabulary))
-    ]
+    found = [(sheet, header) for sheet in sheets if (header := grid.find_header(_head(sheet), vocabulary))]
     if not found:
-        raise refusal(
-            "No sheet has a header.", "Put the columns' names, such as obs_0, action, reward, above the rows."
-        )
-    logs = [
-        sheet.title for sheet, header in found if {"action", "reward"} <= set(map(vocabulary.role_of, header.names))
-    ]
+        raise no_header("The workbook", request.mapping)
+    best = max(found, key=lambda pair: pair[1].score)
+    logs = [sheet.title for sheet, header in found if _holds_steps(header) or header.names == best[1].names]
     if len(logs) > 1:
         raise refusal(
             f"Several sheets hold steps: {listed(logs)}.",
             f"Save each as a file of its own, or set `sheet` {IN_MAPPING}.",
         )
-    return max(found, key=lambda pair: pair[1].score)
+    return best
+
+
+def _holds_steps(header: Header) -> bool:
+    return "action" in header.roles and ("reward" in header.roles or "obs" in header.roles)
+
+
+def _head(sheet: Any) -> list[Row]:
+    """A sheet stores no empty cells at a row's end, so its rows are filled up to one width."""
+    head = list(islice(_rows(sheet, 0, _text), grid.HEAD_ROWS))
+    width = max((len(row) for _, row in head), default=0)
+    limits.check_table_size(len(head), width)
+    return [(line, row + [""] * (width - len(row))) for line, row in head]
 
 
 def _rows(sheet: Any, width: int, as_text: Callable[[Any], str]) -> Iterator[Row]:
