@@ -37,6 +37,7 @@ class Database:
         self.path = os.path.join(self.folder, FILE_NAME)
         self._turn = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._watcher: sqlite3.Cursor | None = None
         self._transactions = 0
 
     def run(self, sql: str, *values: Any) -> list[Any]:
@@ -65,7 +66,12 @@ class Database:
 
     def revision(self) -> tuple[int, int]:
         """Differs after any transaction, of this process or another."""
-        return self._transactions, self.run("PRAGMA data_version")[0][0]
+        with self._turn:
+            try:  # As `run`, less the cost of a new cursor: every peek asks this.
+                self._watcher = self._watcher or (self._connection or self._open()).cursor()
+                return self._transactions, self._watcher.execute("PRAGMA data_version").fetchall()[0][0]
+            except (sqlite3.Error, OSError) as error:
+                raise self._explain(error) from error
 
     def fact(self, name: str) -> Any:
         return json.loads(self.value("SELECT value FROM facts WHERE name = ?", name) or "null")
@@ -77,7 +83,7 @@ class Database:
         with self._turn:
             if self._connection:
                 self._connection.close()
-            self._connection = None
+            self._connection = self._watcher = None
             self._transactions += 1
 
     def _open(self) -> sqlite3.Connection:

@@ -13,6 +13,7 @@ from slowloop.collector.rows import EpisodeId, Row
 from slowloop.collector.session import Session
 from slowloop.contract.distribution import ActionDistribution
 from slowloop.contract.errors import UsageError
+from slowloop.contract.spaces import to_user
 from slowloop.contract.store import StoreLike, open_store
 
 
@@ -182,7 +183,7 @@ class Collector:
         """What `act` would return now, guards included. Records nothing, and leaves a recurrent state alone."""
         controller, state = self._session.view(episode)
         decision, _ = controller.step(obs, state, self._peek_generator if explore else None, mask)
-        return controller.for_user(decision.sent)
+        return to_user(controller.action, decision.sent, single=True)
 
     def peek_log_prob(self, obs: Any, action: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """The log-probability that the policy would choose this action now."""

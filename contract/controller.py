@@ -60,7 +60,8 @@ class Controller:
         mask: Any = None,
     ) -> tuple[Decision, EpisodeState]:
         """A random draw if there is a generator, and otherwise the most likely action."""
-        seen, memory, guards = self.check(obs), self.fitting(state.memory), self.guards
+        seen, guards = self.check(obs), self.guards
+        memory = self.fitting(state.memory) if self._memory_size else None
         distribution: ActionDistribution | None
         if seen.is_moderate and seen.batch is not None:
             distribution = self.policy.batch_distribution(seen.batch, mask=mask, state=memory)
@@ -72,10 +73,10 @@ class Controller:
         else:
             raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
 
-        guard = None
+        sent, guard = chosen, None
         if seen.trips_fallback and guards.fallback is not None:  # It outranks the limit on change.
             sent, guard = guards.fallback, "fallback_action"
-        elif (sent := guards.limit(chosen, state.in_force)) is not chosen and (sent != chosen).any():
+        elif guards.max_change is not None and ((sent := guards.limit(chosen, state.in_force)) != chosen).any():
             guard = "max_action_change"
         decision = Decision(seen, chosen, sent, guard, distribution, memory, mask, generator is not None)
         return decision, EpisodeState(distribution.next_state if distribution else memory, sent)

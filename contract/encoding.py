@@ -93,9 +93,10 @@ class ActionLayout:
     def join(self, continuous: Array, choices: Array) -> Array:
         """The inverse of `split`."""
         if isinstance(space := self.space, Box):
-            return continuous.astype(space.dtype).reshape(len(continuous), *space.shape)
+            batch = continuous.astype(space.dtype)
+            return batch if len(space.shape) == 1 else batch.reshape(len(batch), *space.shape)
         if isinstance(space, Discrete):
-            return (choices + space.start if space.start else choices).astype(np.int64, copy=False).ravel()
+            return (choices + space.start if space.start else choices).ravel()
         batch = zeros(space, len(continuous))
         for parts, values in ((self._boxes, continuous), (self._choices, choices + self.choice_starts)):
             offset = 0

@@ -1,10 +1,14 @@
 """The policy network's forward pass in numpy. `architecture` describes it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.spaces import Array
+
+_FOLDABLE_DEVIATIONS = 1e4
 
 
 class Network:
@@ -16,9 +20,15 @@ class Network:
         self._tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
         self._body = [self._layer(f"body.{index}") for index in range(len(architecture.hidden))]
         self._head = self._layer("head")
-        # As rows, like the biases: for a batch of one, equal shapes spare numpy a broadcast.
-        self._mean, self._std = self._tensors["obs.mean"][None], self._tensors["obs.std"][None]
-        self._is_tanh = architecture.activation == "tanh"
+        self._activate: Callable[[Array], Array] = np.tanh if architecture.activation == "tanh" else _relu
+        mean, std = self._tensors["obs.mean"], self._tensors["obs.std"]
+        self._scaling: tuple[Array, Array] | None = (mean[None], std[None])
+        # For one observation, each call of numpy costs more than its arithmetic. So the first layer does the
+        # scaling too, wherever that loses no digit that matters.
+        is_linear = self._body and architecture.observation_clip is None and not architecture.convolutions
+        if is_linear and (np.abs(mean) < _FOLDABLE_DEVIATIONS * std).all():
+            weight, bias = self._body[0]
+            self._body[0], self._scaling = (weight / std[:, None], bias - (mean / std) @ weight), None
 
     def forward(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
         """The head's outputs and the next recurrent state, for a batch."""
@@ -43,21 +53,20 @@ class Network:
         return np.zeros((count, self._architecture.state_size))
 
     def _layer(self, name: str) -> tuple[Array, Array]:
+        """The bias is a row, since equal shapes spare numpy a broadcast."""
         return np.ascontiguousarray(self._tensors[f"{name}.weight"].T), self._tensors[f"{name}.bias"][None]
 
     def _embed(self, observations: Array) -> Array:
         hidden = self._encoder.features(observations)
-        hidden -= self._mean
-        hidden /= self._std
+        if self._scaling:
+            hidden = (hidden - self._scaling[0]) / self._scaling[1]
         if (limit := self._architecture.observation_clip) is not None:
             hidden = hidden.clip(-limit, limit)
         if self._architecture.convolutions:
             seen = [self._convolve(index, image) for index, image in enumerate(self._encoder.images(observations))]
             hidden = np.concatenate([hidden, *seen], axis=1)
         for weight, bias in self._body:
-            hidden = hidden.dot(weight)
-            hidden += bias
-            np.tanh(hidden, hidden) if self._is_tanh else np.maximum(hidden, 0, out=hidden)
+            hidden = self._activate(hidden.dot(weight) + bias)
         return hidden
 
     def _convolve(self, index: int, image: Array) -> Array:
@@ -79,6 +88,10 @@ class Network:
         admit, keep, proposal, emit = np.split(from_input + from_state, 4, axis=1)
         cell = _sigmoid(keep) * state[:, size:] + _sigmoid(admit) * np.tanh(proposal)
         return np.concatenate([_sigmoid(emit) * np.tanh(cell), cell], axis=1)
+
+
+def _relu(values: Array) -> Array:
+    return np.maximum(values, 0)
 
 
 def _sigmoid(values: Array) -> Array:

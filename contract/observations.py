@@ -37,8 +37,8 @@ class ObservationChecker:
 
     def check(self, obs: Any) -> CheckedObservation:
         """Without a fallback action, one that cannot be read raises DataError."""
-        batch = self._moderate_vector(obs)
-        is_moderate, guarded = batch is not None, self._guards.fallback is not None
+        batch, guarded = self._moderate_vector(obs), self._guards.fallback is not None
+        is_moderate = batch is not None
         if batch is None:
             try:
                 batch = batch_of_one(self._space, obs, "observation")
@@ -61,7 +61,7 @@ class ObservationChecker:
         except ValueError:
             return None
         if values.shape == shape and values.dtype.kind in "fiu" and math.hypot(*values.tolist()) < _MODERATE:
-            return values.astype(dtype, copy=False)[None]
+            return (values if values.dtype is dtype else values.astype(dtype))[None]
         return None
 
 

@@ -90,10 +90,10 @@ class Policy:
         self, batch: Array, *, mask: Any = None, state: Any = None, consecutive: bool = False
     ) -> ActionDistribution:
         """For a batch that is already checked. If `consecutive`, it is the steps of one episode, in order."""
-        forward = self.network.forward_sequence if consecutive else self.network.forward
         if state is not None:
             state = self.checked_state(state, 1 if consecutive else len(batch))
-        logits, next_state = forward(batch, state)
+        network = self.network
+        logits, next_state = network.forward_sequence(batch, state) if consecutive else network.forward(batch, state)
         if count := self.layout.continuous_count:
             mean, logits = self._centre + self._scale * logits[:, :count], logits[:, count:]
         else:

@@ -207,7 +207,7 @@ def to_user(space: Space, batch: Array, *, single: bool) -> Any:
         return {key: to_user(inner, batch[key], single=single) for key, inner in space.spaces}
     if not single:
         return np.ascontiguousarray(batch)
-    return int(batch[0]) if isinstance(space, Discrete) else batch[0].copy()
+    return batch.item(0) if isinstance(space, Discrete) else batch[0].copy()
 
 
 def to_plain(value: Any) -> Any:
