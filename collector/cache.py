@@ -171,7 +171,7 @@ def _settings(store: Store, bundle: Bundle, known: Published | None) -> dict[str
     if known and checksum == known.settings_sha256:
         return {"settings": known.settings, "settings_sha256": checksum, "settings_fault": known.settings_fault}
     try:
-        settings, fault = RigSettings.checked(store, data, bundle, is_edit=known is not None), None
+        settings, fault = RigSettings.checked(store, data, bundle, before=known.settings if known else None), None
     except UsageError as error:
         if known is None:
             raise

@@ -19,6 +19,7 @@ class RigSettings:
     rewards: str = "each_step"
     max_policy_age: float | None = None
     guards: dict[str, Any] = field(default_factory=dict)  # Where empty, those of the bundle hold.
+    has_spaces: bool = False  # A store that only serves policies need not state them.
 
     @classmethod
     def from_yaml(cls, data: bytes | None) -> Self:
@@ -26,23 +27,23 @@ class RigSettings:
         return cls._of(_parse(data, keys.SETTINGS))
 
     @classmethod
-    def checked(cls, store: Store, data: bytes | None, bundle: Bundle, *, is_edit: bool = True) -> Self:
-        """Raises the UsageError that the pipeline would.
+    def checked(cls, store: Store, data: bytes | None, bundle: Bundle, *, before: Self | None) -> Self:
+        """Raises the UsageError that the pipeline would. `before` is what the rig last took over.
 
         Importing pydantic would double a cold start. So a file that the rig sees for the first time, and whose guards
         are those that the pipeline put into the bundle, gets the other checks alone.
         """
         where, made_for = f"{store.url}/{keys.SETTINGS}", bundle.architecture.to_json()
         written = _parse(data, where)
-        if not written.keys() & {"observation", "action"} and not store.read_if_present(f"{keys.LEDGER}/000001.json"):
-            written |= {what: made_for[what] for what in ("observation", "action")}  # It only serves policies.
-        guards = written.get("guards")
-        if is_edit or (guards or {}) != bundle.guards or any(map(_is_stray_guard, written)):
+        guards, has_spaces = written.get("guards"), bool(written.keys() & {"observation", "action"})
+        if not has_spaces and not (before and before.has_spaces):
+            written |= {what: made_for[what] for what in ("observation", "action")}
+        if before or (guards or {}) != bundle.guards or any(map(_is_stray_guard, written)):
             from slowloop.contract.settings.loading import validate_settings
 
             validate_settings(written, where)
         require_unchanged_spaces(written, made_for, where)
-        settings = cls._of(written)
+        settings = replace(cls._of(written), has_spaces=has_spaces)
         guard_rules.Guards.from_settings(settings.guards, bundle.architecture.observation, bundle.architecture.action)
         return settings
 
@@ -68,7 +69,7 @@ def bundle_as_played(store: StoreLike, version: int | BundleRef | None = None) -
     """A version, by default the current one, with the guards that a rig would put it behind now."""
     opened = open_store(store)
     bundle = Bundle.read(opened, version if isinstance(version, BundleRef) else Pointer.read(opened, version).policy)
-    settings = RigSettings.checked(opened, opened.read_if_present(keys.SETTINGS), bundle)
+    settings = RigSettings.checked(opened, opened.read_if_present(keys.SETTINGS), bundle, before=RigSettings())
     return replace(bundle, guards=settings.guards or bundle.guards)
 
 

@@ -98,6 +98,18 @@ def test_evaluate_agrees_with_a_plain_loop_and_records_nothing(run, store):
     assert "no policy 3" in run("evaluate", store.url, "--env", "Pendulum-v1", "--version", 3, expect=2)
 
 
+def test_evaluate_plays_behind_the_guards_as_they_stand_now(run, store):
+    def score():
+        return json.loads(run("evaluate", store.url, "--env", "Pendulum-v1", "--episodes", 1, "--json"))["mean_return"]
+
+    run("init", store.url, "--env", "Pendulum-v1")
+    env, unguarded = gymnasium.make("Pendulum-v1"), score()
+    guards = b"guards: {fallback_action: -2, observation_low: [1, 1, 8]}\n"  # Every step trips it.
+    store.write("experiment.yaml", store.read("experiment.yaml") + guards)
+    env.reset(seed=0)
+    assert score() == pytest.approx(sum(env.step(np.float32([-2]))[1] for _ in range(200))) != unguarded
+
+
 def test_what_was_refused_is_explained_everywhere_as_plain_text(run, store):
     loop, rows = experiment(store), episode(0, 4)
     upload(loop, "bad\x1b[2J.csv", [*rows[:2], rows[2] | {"action": 5}])

@@ -29,6 +29,16 @@ def test_the_stand_in_obeys_the_guards_and_carries_episodes_across_rounds(store)
     assert np.abs(np.diff(np.stack(steps.applied_action)[:, 0])).max() == pytest.approx(0.1, abs=1e-6)
 
 
+def test_settings_that_discount_by_time_can_be_rehearsed():
+    settings = space_settings("CartPole-v1") | {"steps_per_update": 32, "ppo": {"epochs": 1}}
+    timed = settings | {"ppo": {"epochs": 1, "time_unit": 60}}
+    curves = [
+        rehearsal.run_trial(rehearsal.Plan(each, "CartPole-v1", 0, 64, None, 1)).curve for each in (settings, timed)
+    ]
+    assert len(curves[0]) == 3
+    assert curves[1] == curves[0]  # Each step of the stand-in takes one unit.
+
+
 def test_variants_are_compared_logged_once_and_not_run_twice(tmp_path, capsys, monkeypatch):
     from mlflow import MlflowClient
 

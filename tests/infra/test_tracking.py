@@ -106,6 +106,14 @@ def test_the_model_takes_named_columns_masks_and_a_recurrent_state():
     np.testing.assert_array_equal(second["state"], policy.step([3, 4], state=policy.step([1, 2])[1])[1])
 
 
+def test_the_model_acts_behind_its_versions_guards_or_those_that_it_is_given():
+    guards = {"fallback_action": 1.5, "observation_high": 5, "max_action_change": 0.01}
+    model = PolicyModel(Policy(rigs.random_bundle(guards=guards)))
+    np.testing.assert_allclose(model.predict([[9, 0], [1, 0]]), [[1.5], model.policy.act([1, 0])])
+    assert model.predict({"obs": [1, 0], "previous_action": [-2]}) == pytest.approx(-1.99)
+    assert model.predict({"obs": [1, 0], "guards": {"fallback_action": -1, "observation_high": 0}}) == -1
+
+
 def test_aliases_and_decisions_follow_the_ledger(store, monkeypatch):
     workspace = logs.experiment(store, release="approve")
     update(workspace)
