@@ -9,6 +9,7 @@ from slowloop.pipeline.intake.archiving import archive
 from slowloop.pipeline.intake.arrivals import Arrival, find_files_at, find_new_files, list_inbox
 from slowloop.pipeline.intake.expiry import expire_rewards, forget_vanished
 from slowloop.pipeline.ledger.records import FileRecord, Outcome
+from slowloop.pipeline.rescoring import rescore
 from slowloop.pipeline.table.compaction import compact
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
@@ -31,6 +32,7 @@ class IngestReport:
 def ingest(store: WorkspaceLike, *, final: bool = False, source: str | None = None) -> IngestReport:
     """Take in the inbox's new files, or those at `source`. With `final`, no file is still being written."""
     workspace = Workspace.open(store)
+    rescore(workspace)
     if source is not None:
         files = take_in(workspace, find_files_at(workspace, source))
         compact(workspace)

@@ -10,6 +10,7 @@ from slowloop.pipeline.learning.readiness import demonstration_notice, readiness
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import FileRecord
 from slowloop.pipeline.problems import Problem
+from slowloop.pipeline.rescoring import rescoring_notices
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 _MOST_WARNINGS = 100
@@ -52,7 +53,7 @@ def status(store: WorkspaceLike) -> dict[str, Any]:
         "duplicate_files": [{"file": short_name(r.key), "original": short_name(r.duplicate_of)} for r in duplicates],
         "quarantined_files": [_finding(record, record.problems[0]) | {"copy": record.copy} for record in refused],
         "warnings": [_finding(record, warning) for record, warning in warned[-_MOST_WARNINGS:]],
-        "notices": [notice for notice in (demonstration_notice(workspace),) if notice],
+        "notices": [notice for notice in (demonstration_notice(workspace), *rescoring_notices(workspace)) if notice],
     }
 
 
@@ -73,6 +74,7 @@ def _version(state: State, number: int) -> dict[str, Any]:
     return {
         "version": number,
         "origin": version.origin,
+        "reward_formula": version.reward_formula or None,
         "real_steps": version.real_steps,
         "steps": observed.steps,
         "mean_reward": observed.reward_sum / observed.steps if observed.steps else None,

@@ -9,6 +9,7 @@ from slowloop.pipeline.ledger.records import Release, Update
 from slowloop.pipeline.releases import review
 from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.releases.releasing import try_release
+from slowloop.pipeline.rescoring import rescore
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
@@ -26,6 +27,7 @@ def train(
     """Make one update if one is due, on all fresh steps. `before_update` sees the state that it will start from."""
     workspace = Workspace.open(store)
     publish(workspace)  # An earlier run may have died between its commit and this.
+    rescore(workspace)
     release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
         from slowloop.pipeline.learning.updating import propose_update

@@ -6,12 +6,14 @@ from slowloop.pipeline.intake.arrivals import find_new_files, list_inbox
 from slowloop.pipeline.learning.readiness import readiness
 from slowloop.pipeline.releases import review
 from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.rescoring import rescore
 from slowloop.pipeline.workspace import Workspace
 from slowloop.tasks.run import Outcome
 
 
 def pass_if_idle(workspace: Workspace, *, final: bool, force: bool) -> Outcome | None:
     """None if there is work for the flow. The upkeep done here may itself make an update due."""
+    rescore(workspace)
     listing = list_inbox(workspace.store)
     if find_new_files(workspace, listing, final=final) or readiness(workspace, force=force).due:
         return None

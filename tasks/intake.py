@@ -6,6 +6,7 @@ from slowloop.contract.store import ObjectInfo
 from slowloop.pipeline.ingest import tidy
 from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox
 from slowloop.pipeline.releases.publishing import publish
+from slowloop.pipeline.rescoring import rescore
 from slowloop.tasks.reporting import alert_refusals
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
@@ -31,6 +32,7 @@ class Inbox:
 @stage("find new files")
 def find_files(run: Run, final: bool) -> Inbox:
     publish(run.workspace)  # An earlier run may have died between its commit and this.
+    rescore(run.workspace)
     listing = list_inbox(run.workspace.store)
     inbox = Inbox(listing, find_new_files(run.workspace, listing, final=final))
     if len(inbox.unread) > 1 and (address := run.workspace.experiment.dask):

@@ -37,7 +37,7 @@ def retract(store: WorkspaceLike, selection: RowQuery, *, reason: str = "", dry_
 
     def plan(state: State) -> Retract | None:
         nonlocal planned
-        index = table.index(state.parts)
+        index = table.index(state.parts, state.marks.scoring)
         selected = selection.rows(workspace, index)
         if not selected.any():
             raise UsageError(f"The table has no rows of {selection}. Nothing was retracted.")
@@ -67,7 +67,7 @@ def return_to_clean_version(store: WorkspaceLike, *, reason: str = "") -> Releas
             return None
         ends = (version.rows[1] for version in state.versions[: clean + 1] if version.origin == "ppo")
         start, end = min(max(ends, default=0), state.marks.trained_before), state.marks.trained_before
-        index = episodes_between(table, state.parts, start, end)
+        index = episodes_between(table, state.parts, start, end, state.marks.scoring)
         roles = restored(state.standing, clean)
         if state.standing.current not in state.tainted:  # Then it was never released, and the rigs need no change.
             roles = replace(roles, current=state.standing.current)

@@ -12,7 +12,7 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger.tally import LABELS
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import StepStates
-from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.steps import TIMELINE, Steps
 from slowloop.pipeline.table.transitions import read_states
 from slowloop.pipeline.workspace import Workspace
 
@@ -53,9 +53,12 @@ def light_columns(selection: ChosenSteps) -> dict[str, pa.Array]:
     """What the index alone says of the chosen steps."""
     states, chosen = selection.meaning, selection.chosen
     steps = selection.index.take(states.place[chosen])
+    first_of_stretch = states.place[np.searchsorted(states.episode, states.episode[chosen])]
+    logged = {"logged_reward": pa.array(steps.reward, from_pandas=True)}
+    is_overruled = (states.reward[chosen] != steps.reward) & ~np.isnan(steps.reward)
     return {
         "source": pa.array(steps.sources, pa.string()).take(steps.source),
-        "episode": pa.array(steps.episode),
+        "episode": pa.array(np.where(steps.episode == TIMELINE, selection.index.step[first_of_stretch], steps.episode)),
         "step": pa.array(steps.step),
         "reward": pa.array(states.reward[chosen], from_pandas=True),
         "terminated": pa.array(states.terminated[chosen]),
@@ -65,7 +68,7 @@ def light_columns(selection: ChosenSteps) -> dict[str, pa.Array]:
         "explore": pa.array(steps.explore),
         "time": pa.array(steps.time, from_pandas=True),
         "status": pa.array(LABELS).take(states.label[chosen]),
-    }
+    } | (logged if is_overruled.any() else {})
 
 
 def extra_columns(steps: Steps) -> dict[str, pa.Array]:

@@ -52,8 +52,8 @@ def merge(workspace: Workspace, readings: Sequence[Reading]) -> Ingest | None:
 
 def append(table: Table, state: State, steps: Steps) -> tuple[Part, Tally]:
     """Write rows that have their places, and count what they change."""
-    added = index_of(steps)
-    before = episodes_touched(table, state.parts, added)
+    added = index_of(steps, state.marks.scoring)
+    before = episodes_touched(table, state.parts, added, state.marks.scoring)
     after = Steps.concat([before, added]) if len(before) else added
     return table.write(steps), count(after, state.marks).plus(count(before, state.marks), -1)
 

@@ -28,7 +28,7 @@ def build_window(table: Table, experiment: Experiment, state: State, *, recurren
     """The fresh steps, and those of the rounds before them that `ppo.window` reaches."""
     rounds = experiment.ppo.window
     rows = (state.rounds[-rounds] if len(state.rounds) >= rounds else 0, state.row_count)
-    index = episodes_between(table, state.parts, *rows)
+    index = episodes_between(table, state.parts, *rows, state.marks.scoring)
     states = interpret(index, state.marks)
     trains = states.labelled(tally.FRESH, tally.TRAINED) & (states.ready_row >= rows[0])
     fresh = states.labelled(tally.FRESH)

@@ -11,7 +11,7 @@ from slowloop.pipeline.problems import Problem
 LEDGER_FORMAT = 2
 
 Outcome = Literal["accepted", "duplicate", "quarantined", "waiting"]
-Origin = Literal["initial", "ppo", "pretrain", "import", "external"]
+Origin = Literal["initial", "ppo", "pretrain", "import", "external", "model"]
 ReleaseAction = Literal["promote", "withdraw", "rollback", "pause", "resume"]
 RowRange = tuple[int, int]  # Start, and one past the end.
 
@@ -29,6 +29,16 @@ class Part(Record, frozen=True, kw_only=True):
     size_bytes: int
     sha256: str
     episodes: dict[str, tuple[int, int]]  # For each source, its lowest and highest episode here.
+
+
+class Edge(Record, frozen=True, kw_only=True):
+    """Where an export of readings begins and ends. A reading holds on into the export that follows."""
+
+    first: float
+    last: float
+    # For each tag its last reading: time, value, and 0 or why it is no value, as in `Steps.left_out`.
+    readings: dict[str, tuple[float, float, int]] = {}
+    began_with: dict[str, tuple[float, float, int]] = {}  # What it took over from the exports before it.
 
 
 class FileRecord(Record, frozen=True, kw_only=True):
@@ -55,6 +65,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
     warnings: tuple[Problem, ...] = ()
     waiting: str = ""  # Why the file, or its end, was held back.
     settled: bool = True  # If not, it is read again once it is old enough.
+    edge: Edge | None = None  # Only for a file whose readings were put on a grid.
 
 
 class Activity(Record, frozen=True, kw_only=True):
@@ -64,12 +75,21 @@ class Activity(Record, frozen=True, kw_only=True):
     policy_version: int
 
 
+class Scoring(Record, frozen=True, kw_only=True):
+    """A reward formula, with the spaces that give its names their meaning."""
+
+    formula: str
+    observation: dict[str, Any]
+    action: dict[str, Any]
+
+
 class Marks(Record, frozen=True, kw_only=True):
     """With the table's rows, these decide every step's label."""
 
     trained_before: int = 0  # A step is trained if all that it needs lies in earlier rows.
     overdue_before: int = 0  # A blank reward in an earlier row is no longer waited for.
     retracted: tuple[RowRange, ...] = ()  # Sorted, and apart.
+    scoring: Scoring | None = None  # Without one, the logged rewards count.
 
 
 class Version(Record, frozen=True, kw_only=True):
@@ -83,6 +103,7 @@ class Version(Record, frozen=True, kw_only=True):
     entry: int = 0
     artifacts: dict[str, str] = {}  # The checksums of further files beside the bundle, by name.
     carried: bool = False  # It was made in another store, and rewritten for this one's spaces.
+    reward_formula: str = ""  # The one that it learnt under.
 
 
 class ReleaseState(Record, frozen=True, kw_only=True):
@@ -166,7 +187,14 @@ class Compact(Change, frozen=True, kw_only=True, tag="compact"):
     part: Part
 
 
-AnyChange = Create | Ingest | Update | Release | Retract | Compact
+class Rescore(Change, frozen=True, kw_only=True, tag="rescore"):
+    """Every step's reward follows another formula from here on, or none."""
+
+    scoring: Scoring | None
+    trained_before: int
+
+
+AnyChange = Create | Ingest | Update | Release | Retract | Compact | Rescore
 
 
 class Entry(Record, frozen=True, kw_only=True):
@@ -180,7 +208,10 @@ class Entry(Record, frozen=True, kw_only=True):
 
 def format_of(change: AnyChange) -> int:
     """The oldest format that holds it, so that an older slowloop is turned away only where it would go wrong."""
-    return 2 if isinstance(change, Create) and change.inherited else 1
+    is_carried = isinstance(change, Create) and bool(change.inherited)
+    is_gridded = isinstance(change, Ingest) and any(record.edge and record.rows for record in change.files)
+    is_modelled = isinstance(change, Update) and change.version is not None and change.version.origin == "model"
+    return 2 if is_carried or is_gridded or is_modelled or isinstance(change, Rescore) else 1
 
 
 Standing = ReleaseState  # Its released name.

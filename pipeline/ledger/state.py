@@ -19,6 +19,7 @@ from slowloop.pipeline.ledger.records import (
     Part,
     Release,
     ReleaseState,
+    Rescore,
     Retract,
     RowRange,
     Update,
@@ -99,8 +100,10 @@ class State(msgspec.Struct, kw_only=True):
                     self.rolled_back.append(self.standing.current)
                 self._stand(change.standing)
                 if change.trained_before is not None:
-                    self.marks = replace(self.marks, trained_before=change.trained_before)
-                    self.rounds = [end for end in self.rounds if end <= change.trained_before]
+                    self._go_back_to(change.trained_before)
+            case Rescore():
+                self.marks, self.held_back = replace(self.marks, scoring=change.scoring), None
+                self._go_back_to(change.trained_before)
             case Retract():
                 self.marks = replace(self.marks, retracted=join_ranges((*self.marks.retracted, *change.rows)))
                 self.tainted = sorted({*self.tainted, *change.learnt_by})
@@ -109,6 +112,10 @@ class State(msgspec.Struct, kw_only=True):
                 first, end = change.part.first_row, change.part.first_row + change.part.rows
                 kept = [part for part in self.parts if not first <= part.first_row < end]
                 self.parts = sorted([*kept, change.part], key=lambda part: part.first_row)
+
+    def _go_back_to(self, trained_before: int) -> None:
+        self.marks = replace(self.marks, trained_before=trained_before)
+        self.rounds = [end for end in self.rounds if end <= trained_before]
 
     def _stand(self, roles: ReleaseState) -> None:
         self.standing, self.standing_number, self.held_back = roles, self.number, None

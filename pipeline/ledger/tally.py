@@ -16,6 +16,7 @@ NO_FINAL_OBSERVATION = "excluded:no_final_observation"
 UNUSABLE_SUCCESSOR = "excluded:unusable_next_observation"
 REWARD_OVERDUE = "excluded:reward_overdue"
 RETRACTED = "excluded:retracted"
+NO_FINITE_REWARD = "excluded:no_finite_reward"
 MISSING_VALUE = "excluded:missing_value"
 BAD_QUALITY = "excluded:bad_quality"
 OUT_OF_RANGE = "excluded:out_of_range"
@@ -39,6 +40,7 @@ LABELS = (
     REWARD_OVERDUE,
     RETRACTED,
     *LEFT_OUT,
+    NO_FINITE_REWARD,
 )
 BARRED = (RETRACTED, HIDDEN, *LEFT_OUT)  # Nothing learns from these.
 

@@ -102,6 +102,7 @@ def store_version(
         learner_sha256=learner_sha256,
         rows=rows,
         real_steps=basis.tally.accepted,
+        reward_formula=basis.marks.scoring.formula if basis.marks.scoring and origin in ("ppo", "pretrain", "model") else "",
     )
 
 
@@ -160,14 +161,15 @@ def commit_candidate(
 
 
 def _footing(state: State) -> tuple[object, ...]:
-    return len(state.versions), state.standing.parent, state.marks.trained_before, state.marks.retracted
+    return len(state.versions), state.standing.parent, replace(state.marks, overdue_before=0)
 
 
 def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:
     from slowloop.pipeline.table.accounting import episodes_between, recount
     from slowloop.pipeline.table.parts import Table
 
-    index = episodes_between(Table(workspace.store, workspace.experiment), state.parts, state.marks.trained_before, end)
+    table = Table(workspace.store, workspace.experiment)
+    index = episodes_between(table, state.parts, state.marks.trained_before, end, state.marks.scoring)
     return recount(index, state.marks, replace(state.marks, trained_before=end))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import tally
-from slowloop.pipeline.ledger.records import Marks, Part
+from slowloop.pipeline.ledger.records import Marks, Part, Scoring
 from slowloop.pipeline.ledger.tally import Observed, Tally
 from slowloop.pipeline.table.identity import identities
 from slowloop.pipeline.table.parts import Table, episode_spans
@@ -27,20 +27,20 @@ class Episodes:
     whole: Array  # Ended by the task, with no step or reward missing or retracted: its return is evidence.
 
 
-def episodes_touched(table: Table, parts: Sequence[Part], touching: Steps) -> Steps:
+def episodes_touched(table: Table, parts: Sequence[Part], touching: Steps, scoring: Scoring | None = None) -> Steps:
     """The index of every episode that has a row in `touching`."""
     spans = episode_spans(touching)
-    index = table.index([part for part in parts if overlaps(part, spans)])
+    index = table.index([part for part in parts if overlaps(part, spans)], scoring)
     if not len(index):
         return index
     stored, wanted = identities(index, touching)
     return index.take(np.isin(stored.episode, wanted.episode))
 
 
-def episodes_between(table: Table, parts: Sequence[Part], start: int, end: int) -> Steps:
+def episodes_between(table: Table, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None) -> Steps:
     """The index of every episode that has a row in this range."""
-    index = table.index([part for part in parts if part.first_row < end and start < part.first_row + part.rows])
-    return episodes_touched(table, parts, index.take((index.row >= start) & (index.row < end)))
+    index = table.index([part for part in parts if part.first_row < end and start < part.first_row + part.rows], scoring)
+    return episodes_touched(table, parts, index.take((index.row >= start) & (index.row < end)), scoring)
 
 
 def overlaps(part: Part, spans: dict[str, tuple[int, int]]) -> bool:

@@ -18,9 +18,10 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, Box
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import Ledger
-from slowloop.pipeline.ledger.records import Part
+from slowloop.pipeline.ledger.records import Part, Scoring
 from slowloop.pipeline.table import schema
 from slowloop.pipeline.table.opening import opened
+from slowloop.pipeline.table.scoring import Scorer, scorer_of
 from slowloop.pipeline.table.steps import FAULTS, Steps
 
 ROW_GROUP_BYTES = 8 * 2**20
@@ -38,7 +39,7 @@ class Table:
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._store = store
         self._spaces = (experiment.observation, experiment.action)
-        self._indexes: dict[str, Steps] = {}
+        self._indexes: dict[tuple[str, Scorer | None], Steps] = {}
         self._newer_parts: Sequence[Part] = ()
 
     def write(self, steps: Steps) -> Part:
@@ -56,11 +57,14 @@ class Table:
             key=key, first_row=first_row, rows=len(steps), size_bytes=len(data), sha256=sha256(data), episodes=episodes
         )
 
-    def index(self, parts: Sequence[Part]) -> Steps:
+    def index(self, parts: Sequence[Part], scoring: Scoring | None = None) -> Steps:
+        """With `scoring`, it also has what that formula needs."""
+        scorer = scorer_of(scoring) if scoring else None
         for part in parts:
-            if part.key not in self._indexes:
-                self._indexes[part.key] = Steps.concat([*self.scan([part], part.first_row + np.arange(part.rows), ())])
-        return Steps.concat([self._indexes[part.key] for part in parts] or [index_of(self.empty())])
+            if (part.key, scorer) not in self._indexes:
+                blocks = self.scan([part], part.first_row + np.arange(part.rows), scorer.columns if scorer else ())
+                self._indexes[part.key, scorer] = Steps.concat([index_of(block, scoring) for block in blocks])
+        return Steps.concat([self._indexes[part.key, scorer] for part in parts] or [index_of(self.empty(), scoring)])
 
     def read(self, parts: Sequence[Part], rows: Array, columns: Sequence[str] | None = None) -> Steps:
         """The given rows, in the given order. `columns` limits what is read beyond the index."""
@@ -122,8 +126,10 @@ def _part_with(parts: Sequence[Part], row: int) -> Part:
     return parts[bisect.bisect_right(parts, row, key=lambda part: part.first_row) - 1]
 
 
-def index_of(steps: Steps) -> Steps:
+def index_of(steps: Steps, scoring: Scoring | None = None) -> Steps:
     columns = {name: getattr(steps, name) for name in (*schema.INDEX_COLUMNS, *FAULTS)}
+    if scoring:
+        columns["obs"] = scorer_of(scoring).values(steps)
     return replace(Steps.build(len(steps), Box((0,)), Box((0,)), **columns), sources=steps.sources)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import tally
-from slowloop.pipeline.ledger.records import Marks
+from slowloop.pipeline.ledger.records import Marks, Scoring
 from slowloop.pipeline.table.identity import ABSENT, Lookup, identities, pick
-from slowloop.pipeline.table.steps import Kind, Steps
+from slowloop.pipeline.table.scoring import scorer_of
+from slowloop.pipeline.table.steps import TIMELINE, Kind, Steps
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -53,13 +54,14 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
         flag[place] | pick(flag, closing, False) for flag in (index.terminated, index.truncated, index.interrupted)
     )
     late = Lookup(key, (index.kind == Kind.REWARD) & ~retracted).last(here)
-    late[~np.isnan(index.reward[place])] = ABSENT
-    reward = rewards(index, place, late)
+    late[~np.isnan(index.reward[place]) | bool(marks.scoring)] = ABSENT
 
     ended = terminated | truncated
     next_step = np.where(ended, ABSENT, steps.last(after))
     has_next_step = pick(index.observed & ~retracted, next_step, False)
     successor = np.where(has_next_step, next_step, np.where(pick(index.observed, closing, False), closing, ABSENT))
+    previous = np.where(np.append(False, (successor[:-1] == place[1:]) & ~retracted[place[:-1]]), np.roll(place, 1), ABSENT)
+    reward = rewards(index, place, late, marks.scoring, previous[: len(place)], successor)
 
     # The first row to bring the next observation counts, so that replacing it does not make this step fresh again.
     first_next_step = np.where(
@@ -75,12 +77,14 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     ready_row = np.maximum(np.where(index.terminated[place], own_row, successor_row), own_row)
     ready_row = np.maximum(ready_row, pick(index.row, late, 0))
 
-    blank, cut_off = np.isnan(reward), ~terminated & (successor == ABSENT)
+    cut_off = ~terminated & (successor == ABSENT)
+    blank = np.isnan(reward) & (marks.scoring is None)
     left_out = np.where(index.left_out[place] > 0, index.left_out[place], pick(index.left_out, late, 0))
     first_that_holds = {
         tally.RETRACTED: retracted[place],
         **{reason: left_out == code for code, reason in enumerate(tally.LEFT_OUT, 1)},
         tally.HIDDEN: ~index.train[place],
+        tally.NO_FINITE_REWARD: np.isnan(reward) & ~blank & ~cut_off,
         tally.DEMONSTRATION: index.policy_version[place] < 0,
         tally.GREEDY: ~index.explore[place],
         tally.NO_FINAL_OBSERVATION: cut_off & truncated,
@@ -92,12 +96,19 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     }
     codes = [np.int8(tally.LABELS.index(label)) for label in first_that_holds]
     label = np.select(list(first_that_holds.values()), codes, np.int8(tally.LABELS.index(tally.TRAINED)))
-    return StepStates(place, episode[place], reward, terminated, truncated, interrupted, successor, ready_row, label)
+    stretch = episode[place]
+    if (on_timeline := index.episode[place] == TIMELINE).any():
+        at_a_hole = on_timeline & np.append((np.diff(stretch) == 0) & (np.diff(here) != 1), False)
+        stretch = stretch + np.cumsum(at_a_hole) - at_a_hole
+        truncated, interrupted = truncated | at_a_hole, interrupted | at_a_hole
+    return StepStates(place, stretch, reward, terminated, truncated, interrupted, successor, ready_row, label)
 
 
-def rewards(index: Steps, place: Array, late: Array) -> Array:
-    """The one place that says what the steps in these rows earned. Their late rewards lie in the rows `late`."""
-    return np.asarray(index.reward[np.where(late == ABSENT, place, late)])
+def rewards(index: Steps, place: Array, late: Array, scoring: Scoring | None, previous: Array, successor: Array) -> Array:
+    """The one place that says what the steps in the rows `place` earned. Their late rewards lie in the rows `late`."""
+    if scoring is None:
+        return np.asarray(index.reward[np.where(late == ABSENT, place, late)])
+    return scorer_of(scoring).rewards(index, {"now": place, "previous": previous, "next": successor})
 
 
 def is_retracted(rows: Array, marks: Marks) -> Array:

@@ -17,7 +17,7 @@ from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
 
 def read_states(table: Table, state: State) -> tuple[Steps, StepStates]:
     """The whole table's index, and what each of its steps comes to."""
-    index = table.index(state.parts)
+    index = table.index(state.parts, state.marks.scoring)
     return index, interpret(index, state.marks)
 
 

@@ -40,7 +40,7 @@ def check_tally(workspace: Workspace, report: VerifyReport) -> None:
     table = Table(workspace.store, workspace.experiment)
 
     def recounted(state: State) -> Tally:
-        return count(table.index(state.parts), state.marks)
+        return count(table.index(state.parts, state.marks.scoring), state.marks)
 
     def correction(state: State) -> Ingest | None:
         return Ingest(tally=recounted(state).plus(state.tally, -1))

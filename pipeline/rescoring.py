@@ -1,0 +1,69 @@
+"""Following an edit of `reward_formula`. One ledger entry does it: no row of the table is written again."""
+
+import json
+import logging
+
+from msgspec.structs import replace
+
+from slowloop.contract.settings import Experiment
+from slowloop.contract.settings.experiment import DEFAULT_STEPS_PER_UPDATE
+from slowloop.contract.settings.loading import load_experiment
+from slowloop.contract.space_specs import space_to_spec
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import Rescore, Scoring
+from slowloop.pipeline.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+def scoring_of(experiment: Experiment) -> Scoring | None:
+    if experiment.reward_formula is None:
+        return None
+    spaces = {"observation": space_to_spec(experiment.observation), "action": space_to_spec(experiment.action)}
+    return Scoring(formula=experiment.reward_formula, **json.loads(json.dumps(spaces)))  # As the ledger gives them back.
+
+
+def rescore(workspace: Workspace) -> Rescore | None:
+    """Returns None, at no cost, if the ledger already has the formula of the settings."""
+    if scoring_of(workspace.experiment) == workspace.state.marks.scoring:
+        return None
+
+    def plan(state: State) -> Rescore | None:
+        experiment = load_experiment(workspace.store)  # A run that began before the edit must not undo it.
+        scoring = scoring_of(experiment)
+        return None if scoring == state.marks.scoring else _recounted(workspace, experiment, state, scoring)
+
+    change = workspace.ledger.record(plan)
+    if change and (count := workspace.state.tally.accepted):
+        by = f"reward_formula: {change.scoring.formula}" if change.scoring else "their logged rewards"
+        logger.info("Rescored %s steps by %s", f"{count:,}", by)
+    return change
+
+
+def rescoring_notices(workspace: Workspace) -> list[str]:
+    state, notices = workspace.state, []
+    if state.tally.accepted and scoring_of(workspace.experiment) != state.marks.scoring:
+        notices.append("reward_formula has changed. These rewards are the earlier ones, until the next run rescores.")
+    elif count := state.tally.count(tally.NO_FINITE_REWARD):
+        notices.append(
+            f"reward_formula gives no finite number for {count:,} of the steps, so they are left out. Look for a "
+            "division by 0, a log or sqrt below 0, or a value that is missing."
+        )
+    return notices
+
+
+def _recounted(workspace: Workspace, experiment: Experiment, state: State, scoring: Scoring | None) -> Rescore:
+    from slowloop.pipeline.table.accounting import count
+    from slowloop.pipeline.table.parts import Table
+    from slowloop.pipeline.table.states import interpret
+
+    table = Table(workspace.store, experiment)
+    index, marks = table.index(state.parts, scoring), replace(state.marks, scoring=scoring)
+    totals, update_size = count(index, marks), experiment.steps_per_update or DEFAULT_STEPS_PER_UPDATE
+    if totals.count(tally.TRAINED) - state.tally.count(tally.TRAINED) >= update_size:
+        # Training passed these steps while they had no reward. They are worth going back for.
+        now, then = interpret(index, marks), interpret(table.index(state.parts, state.marks.scoring), state.marks)
+        passed_over = now.labelled(tally.TRAINED) & ~then.labelled(tally.TRAINED)
+        marks = replace(marks, trained_before=int(now.ready_row[passed_over].min()))
+        totals = count(index, marks)
+    return Rescore(scoring=scoring, trained_before=marks.trained_before, tally=totals.plus(state.tally, -1))
