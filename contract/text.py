@@ -5,7 +5,7 @@ import json
 
 # A byte that is not UTF-8 is read in Windows' usual code page, as Notepad and Excel write a degree sign.
 _AS_WINDOWS = "slowloop.windows-1252"
-codecs.register_error(_AS_WINDOWS, lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end))  # type: ignore[attr-defined]
+codecs.register_error(_AS_WINDOWS, lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end))  # type: ignore[union-attr]
 
 
 def decode(data: bytes, encoding: str | None = None, *, whole: bool = True) -> str:

@@ -2,9 +2,12 @@
 
 import io
 import re
+import textwrap
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, Node, SafeConstructor, SafeRepresenter, ScalarNode
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
@@ -78,11 +81,17 @@ def require_keys(settings: Any, where: str) -> dict[str, Any]:
     return settings
 
 
-def dump_yaml(settings: dict[str, Any]) -> bytes:
+def dump_yaml(settings: dict[str, Any], comments: dict[str, str] | None = None) -> bytes:
+    """`comments` go above the top-level keys that they name."""
     yaml, written = YAML(typ="safe", pure=True), io.BytesIO()
     yaml.Representer, yaml.width, yaml.sort_base_mapping_type_on_output = _Representer, 120, False  # type: ignore[assignment]
     yaml.dump(settings, written)
-    return written.getvalue()
+    text = written.getvalue().decode()
+    for key, comment in (comments or {}).items():
+        printable = "".join(character if character.isprintable() else " " for character in comment)
+        lines = "".join(f"# {line}\n" for line in textwrap.wrap(printable, 118))
+        text = text.replace(f"\n{key}:", f"\n{lines}{key}:", 1)
+    return text.encode()
 
 
 def _checked_size(node: Node, where: str, sizes: dict[int, int | None]) -> int:

@@ -19,8 +19,10 @@ from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.start import initial_policy
 
 
-def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str = "the settings") -> Workspace:
-    """`settings` is the content of experiment.yaml. Files that already lie in the inbox stay there."""
+def create_experiment(
+    store: StoreLike, settings: dict[str, Any], *, where: str = "the settings", comments: dict[str, str] | None = None
+) -> Workspace:
+    """`settings` is the content of experiment.yaml, and `comments` go above its keys. Files that already lie in the inbox stay there."""
     opened, experiment = open_store(store), validate_settings(settings, where)
     require_workable(experiment)
     policy = initial_policy(experiment)
@@ -29,18 +31,22 @@ def create_experiment(store: StoreLike, settings: dict[str, Any], *, where: str 
         version = store_version(opened, workspace.experiment, State(), *policy, origin="initial")
         return Create(experiment_id=experiment_id, settings=workspace.settings, version=version)
 
-    return found_experiment(opened, settings, experiment, begin)
+    return found_experiment(opened, settings, experiment, begin, comments)
 
 
 def found_experiment(
-    opened: Store, settings: dict[str, Any], experiment: Experiment, begin: Callable[[Workspace, str], Create]
+    opened: Store,
+    settings: dict[str, Any],
+    experiment: Experiment,
+    begin: Callable[[Workspace, str], Create],
+    comments: dict[str, str] | None = None,
 ) -> Workspace:
     """`begin` writes the files that the first ledger entry names, and returns that entry for this experiment id."""
     ledger = Ledger(opened)
     if ledger.state.number or opened.info(keys.CURRENT):
         raise _exists(opened)
     require_create_if_absent(opened)
-    if not opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings)):
+    if not opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings, comments)):
         found = load_experiment(opened)  # The user's own --config, or what an interrupted `init` left.
         if found.model_copy(update={"name": experiment.name}) != experiment:
             raise UsageError(

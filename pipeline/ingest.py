@@ -4,9 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from slowloop.contract.store import ObjectInfo
 from slowloop.pipeline.intake.archiving import archive
-from slowloop.pipeline.intake.arrivals import Arrival, find_files_at, find_new_files, list_inbox
+from slowloop.pipeline.intake.arrivals import Arrival, find_files_at, find_new_files, list_inbox, to_read_again
 from slowloop.pipeline.intake.expiry import expire_rewards, forget_vanished
 from slowloop.pipeline.ledger.records import FileRecord, Outcome
 from slowloop.pipeline.rescoring import rescore
@@ -38,13 +40,31 @@ def ingest(store: WorkspaceLike, *, final: bool = False, source: str | None = No
         compact(workspace)
         return IngestReport(files)
     listing = list_inbox(workspace.store)
-    files = take_in(workspace, find_new_files(workspace, listing, final=final))
+    files = take_in(workspace, find_new_files(workspace, listing, final=final), listing)
     return IngestReport(files, tidy(workspace, listing))
 
 
-def take_in(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[FileRecord, ...]:
-    if not arrivals:
-        return ()
+def take_in(
+    workspace: Workspace, arrivals: Sequence[Arrival], listing: Sequence[ObjectInfo] = ()
+) -> tuple[FileRecord, ...]:
+    """`listing` is the inbox, whose other files these may complete."""
+    records: tuple[FileRecord, ...] = ()
+    unread = arrivals
+    while unread and (merged := _read_and_merge(workspace, unread)):
+        records, unread = latest_records(records, merged), to_read_again(workspace, arrivals, listing)
+    return records
+
+
+def latest_records(earlier: Sequence[FileRecord], later: Sequence[FileRecord]) -> tuple[FileRecord, ...]:
+    """What a run reports. A file that it read twice appears once, with the steps of both readings."""
+    records = {record.key: record for record in earlier}
+    for record in later:
+        before = records.get(record.key)
+        records[record.key] = replace(record, steps=record.steps + before.steps) if before else record
+    return tuple(records.values())
+
+
+def _read_and_merge(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[FileRecord, ...]:
     from slowloop.pipeline.intake.merging import merge
     from slowloop.pipeline.intake.reading import read_batch
 

@@ -6,6 +6,8 @@ import msgspec
 
 from slowloop.contract.errors import DataError
 
+LACKS_A_TAG = "lacks_a_tag"  # The kind of a problem that an earlier export may solve.
+
 
 class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
     """A reason to refuse a file, or a warning about it. Cause and remedy are whole sentences."""

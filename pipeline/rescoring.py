@@ -1,6 +1,5 @@
 """Following an edit of `reward_formula`. One ledger entry does it: no row of the table is written again."""
 
-import json
 import logging
 
 from msgspec.structs import replace
@@ -8,7 +7,6 @@ from msgspec.structs import replace
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.experiment import DEFAULT_STEPS_PER_UPDATE
 from slowloop.contract.settings.loading import load_experiment
-from slowloop.contract.space_specs import space_to_spec
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import Rescore, Scoring
 from slowloop.pipeline.workspace import Workspace
@@ -16,21 +14,14 @@ from slowloop.pipeline.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 
-def scoring_of(experiment: Experiment) -> Scoring | None:
-    if experiment.reward_formula is None:
-        return None
-    spaces = {"observation": space_to_spec(experiment.observation), "action": space_to_spec(experiment.action)}
-    return Scoring(formula=experiment.reward_formula, **json.loads(json.dumps(spaces)))  # As the ledger gives them back.
-
-
 def rescore(workspace: Workspace) -> Rescore | None:
     """Returns None, at no cost, if the ledger already has the formula of the settings."""
-    if scoring_of(workspace.experiment) == workspace.state.marks.scoring:
+    if Scoring.of(workspace.experiment) == workspace.state.marks.scoring:
         return None
 
     def plan(state: State) -> Rescore | None:
         experiment = load_experiment(workspace.store)  # A run that began before the edit must not undo it.
-        scoring = scoring_of(experiment)
+        scoring = Scoring.of(experiment)
         return None if scoring == state.marks.scoring else _recounted(workspace, experiment, state, scoring)
 
     change = workspace.ledger.record(plan)
@@ -42,7 +33,7 @@ def rescore(workspace: Workspace) -> Rescore | None:
 
 def rescoring_notices(workspace: Workspace) -> list[str]:
     state, notices = workspace.state, []
-    if state.tally.accepted and scoring_of(workspace.experiment) != state.marks.scoring:
+    if state.tally.accepted and Scoring.of(workspace.experiment) != state.marks.scoring:
         notices.append("reward_formula has changed. These rewards are the earlier ones, until the next run rescores.")
     elif count := state.tally.count(tally.NO_FINITE_REWARD):
         notices.append(

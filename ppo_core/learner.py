@@ -13,6 +13,8 @@ from slowloop.ppo_core.inputs import Inputs, batch_rows, in_batches
 from slowloop.ppo_core.machine import choose_device
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.optimiser import Adam
+from slowloop.ppo_core.outliers import without_wild
+from slowloop.ppo_core.quiet_features import declared_ranges, has_outgrown, is_only_noise
 from slowloop.ppo_core.rollout import Rows
 from slowloop.ppo_core.statistics import Moments, ignore_inputs, rescale_inputs
 from slowloop.ppo_core.weights import initial_weights
@@ -53,7 +55,9 @@ class Learner:
             raise StoreError("The learner's state belongs to another network. Run `slowloop verify` on the store.")
         learner.actor_optimiser = Adam(learner.actor, _under("actor_optimiser.", state))
         learner.critic_optimiser = Adam(learner.critic, _under("critic_optimiser.", state))
-        learner.moments = Moments(state["moments.count"].item(), state["moments.mean"], state["moments.variance"])
+        readings = state["moments.count"]  # One number, or one for each feature if they differ.
+        count = int(readings.max())
+        learner.moments = Moments(count, state["moments.mean"], state["moments.variance"], count - readings)
         learner.value_shift, learner.value_scale = state["value.shift"].item(), state["value.scale"].item()
         learner.trained_steps = state["trained_steps"].item()
         return learner
@@ -69,7 +73,7 @@ class Learner:
         }
         return {f"{prefix}.{name}": each for prefix, part in parts.items() for name, each in part.tensors().items()} | {
             "format": np.array([STATE_FORMAT]),
-            "moments.count": np.array([self.moments.count]),
+            "moments.count": self.moments.readings if np.any(self.moments.absent) else np.array([self.moments.count]),
             "moments.mean": self.moments.mean.copy(),
             "moments.variance": self.moments.variance.copy(),
             "value.shift": np.array([self.value_shift]),
@@ -91,30 +95,43 @@ class Learner:
             outputs[rows] = actor(inputs[rows]).numpy()
         return outputs
 
+    def meet_new_rewards(self) -> None:
+        """The critic then gets a new one's long warm-up, and the policy may move as far as at the start."""
+        self.critic_optimiser, self.trained_steps = Adam(self.critic), 0
+
     def inputs(self, obs: Rows) -> Inputs:
         """For the actor and the critic, until the next call of `observe`."""
         return Inputs(obs, self.architecture, self.scaling, self.device)
 
     def observe(self, obs: Rows, rows: Array) -> None:
-        """Take these rows into the observation statistics. Neither network's outputs on them change."""
+        """Take these rows into the observation statistics, but for wild values.
+
+        Neither network's outputs on them change, unless a feature that had hardly moved now does.
+        """
         measured = self.encoder.is_measured
         # Where features are clipped, no rewritten layer could undo a change of the statistics.
         if not len(rows) or not measured.any() or self.architecture.observation_clip is not None:
             return
-        first_fit = self.moments.count == 0
-        for batch in in_batches(rows, batch_rows(self.encoder)):
-            self.moments = self.moments.including(self.encoder.features(obs[batch]))
+        first_fit, varied_before, most = self.moments.count == 0, self.moments.varies, batch_rows(self.encoder)
+        for batch in in_batches(rows, most):
+            self.moments = self.moments.including(without_wild(self.encoder.features(obs[batch])))
         old = self.scaling["obs.mean"], self.scaling["obs.std"]
+        sample = without_wild(self.encoder.features(obs[rows[:most]]))
+        only_noise = (old[1] == 1) & is_only_noise(self.moments, declared_ranges(self.architecture.observation), sample)
+        has_scale = measured & self.moments.varies & ~only_noise
         new = (
-            np.where(measured, self.moments.mean, old[0]),
-            np.where(measured & self.moments.varies, np.sqrt(self.moments.variance), old[1]),
+            np.where(measured & (self.moments.readings > 0), self.moments.mean, old[0]),
+            np.where(has_scale, np.sqrt(self.moments.variance), old[1]),
         )
+        oldest = self.encoder.features(obs[np.arange(min(len(obs), most))])
+        outgrown = varied_before & has_outgrown(old, new[1], oldest)
         for network in (self.actor, self.critic):
             if first_fit and not network.layer("head")[0].any():
                 # The fresh layer was drawn for standardised features. One that has never moved has no scale yet,
                 # and must not throw the policy when it does.
-                ignore_inputs(network, measured & ~self.moments.varies)
+                ignore_inputs(network, measured & ~has_scale)
             else:
+                ignore_inputs(network, outgrown)
                 rescale_inputs(network, old, new)
         self.scaling["obs.mean"], self.scaling["obs.std"] = new
 

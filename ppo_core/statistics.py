@@ -11,18 +11,26 @@ from slowloop.ppo_core.networks import Network
 
 @dataclass(frozen=True)
 class Moments:
-    count: int
+    count: int  # Rows.
     mean: Array
     variance: Array
+    absent: Array | int = 0  # For each feature, the rows that had no reading of it.
+
+    @property
+    def readings(self) -> Array:
+        return np.asarray(np.full(len(self.mean), self.count) - self.absent)
 
     def including(self, values: Array) -> "Moments":
-        """Chan's merge with a [rows, features] batch. A constant feature keeps a variance of exactly 0."""
-        offsets = values - values[0]
-        mean, variance = values[0] + offsets.mean(axis=0), offsets.var(axis=0)
-        share = len(values) / (self.count + len(values))
-        shift = mean - self.mean
+        """Chan's merge with a [rows, features] batch, where NaN is no reading. A constant keeps a variance of 0."""
+        read = ~np.isnan(values)
+        counts, first = read.sum(axis=0), np.nan_to_num(values[read.argmax(axis=0), np.arange(values.shape[1])])
+        offsets = np.where(read, values - first, 0)
+        offset = offsets.sum(axis=0) / np.maximum(counts, 1)
+        variance = (np.where(read, offsets - offset, 0) ** 2).sum(axis=0) / np.maximum(counts, 1)
+        share = counts / np.maximum(self.readings + counts, 1)
+        shift = first + offset - self.mean
         merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
-        return Moments(self.count + len(values), self.mean + share * shift, merged)
+        return Moments(self.count + len(values), self.mean + share * shift, merged, self.absent + len(values) - counts)
 
     @property
     def varies(self) -> Array:

@@ -23,6 +23,7 @@ from slowloop.ppo_core.fast_mlp import fastest_runner
 from slowloop.ppo_core.inputs import Inputs
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import reproducible
+from slowloop.ppo_core.outliers import capped_rewards
 from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Minibatch, Progress
 from slowloop.ppo_core.statistics import rescale_outputs
@@ -182,6 +183,9 @@ class CriticFit:
         generator: np.random.Generator,
         trace_weight: Array | float = 1.0,
     ) -> None:
+        reward, trains = rollout.reward.copy(), rollout.trains
+        reward[trains] = capped_rewards(reward[trains], rollout.terminated[trains])
+        rollout = replace(rollout, reward=reward)
         self._learner, self._rollout, self._settings, self._generator = learner, rollout, settings, generator
         self._trace_weight = trace_weight
         self._runner = fastest_runner(learner.critic, inputs, rollout, settings.sequence_length)

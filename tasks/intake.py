@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from slowloop.contract.store import ObjectInfo
-from slowloop.pipeline.ingest import tidy
-from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox
+from slowloop.pipeline.ingest import latest_records, tidy
+from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox, to_read_again
 from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.rescoring import rescore
 from slowloop.tasks.reporting import alert_refusals
@@ -35,7 +35,8 @@ def find_files(run: Run, final: bool) -> Inbox:
     rescore(run.workspace)
     listing = list_inbox(run.workspace.store)
     inbox = Inbox(listing, find_new_files(run.workspace, listing, final=final))
-    if len(inbox.unread) > 1 and (address := run.workspace.experiment.dask):
+    is_sequential = any(mapping.every for mapping in run.workspace.experiment.files)  # Each export follows the last.
+    if len(inbox.unread) > 1 and not is_sequential and (address := run.workspace.experiment.dask):
         from slowloop.tasks.cluster import connected
 
         inbox.cluster = run.resources.enter_context(connected(address))
@@ -56,9 +57,11 @@ def merge_files(run: Run, inbox: Inbox) -> Inbox:
     from slowloop.pipeline.intake.merging import merge
 
     if merged := merge(run.workspace, inbox.readings):
-        run.outcome.files += merged.files
+        run.outcome.files = list(latest_records(run.outcome.files, merged.files))
         alert_refusals(run.workspace, merged.files)
     inbox.unread, inbox.readings = inbox.unread[len(inbox.readings) :], []
+    if merged and not inbox.unread:
+        inbox.unread = to_read_again(run.workspace, (), inbox.listing)
     if not inbox.unread:
         run.resources.close()
     return inbox

@@ -11,6 +11,7 @@ import os
 from typing import TYPE_CHECKING
 
 from slowloop.cli.arguments import add_json
+from slowloop.contract.durations import describe_duration, describe_time
 
 if TYPE_CHECKING:
     from slowloop.pipeline.preview.checking import Summary
@@ -37,12 +38,14 @@ def _check(path: str, store: str | None) -> "Summary":
         return check_files(path)
     from slowloop.contract import keys
     from slowloop.pipeline.intake.screening import screen
+    from slowloop.pipeline.plausibility.checks import check_values
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(store)
     url = workspace.store.url if "://" in workspace.store.url else os.path.realpath(workspace.store.url)
     screen_file = functools.partial(screen, workspace.store, workspace.experiment, workspace.state)
-    return check_files(path, workspace.experiment, screen_file, inbox=f"{url}/{keys.INBOX}")
+    values = functools.partial(check_values, workspace.store, workspace.experiment, workspace.state)
+    return check_files(path, workspace.experiment, screen_file, inbox=f"{url}/{keys.INBOX}", check_values=values)
 
 
 def _as_json(summary: "Summary") -> dict[str, object]:
@@ -57,6 +60,10 @@ def _as_json(summary: "Summary") -> dict[str, object]:
         "warnings": summary.warnings,
         "files": summary.files,
         "demonstrations": summary.demonstrations,
+        "first_time": summary.first_time,
+        "last_time": summary.last_time,
+        "stretches": summary.stretches,
+        "left_out": dict(summary.left_out),
         **({"spaces": summary.spaces} if summary.spaces else {}),
     }
 
@@ -65,20 +72,31 @@ def _as_text(summary: "Summary") -> str:
     episodes, terminated, truncated = map(len, (summary.episodes, summary.terminated, summary.truncated))
     endings = f"{terminated:,} terminated, {truncated:,} truncated, {episodes - terminated - truncated:,} unfinished"
     unversioned = f" ({summary.demonstrations:,} with no policy_version, so for `pretrain` only)"
+    mean = summary.reward_sum / max(summary.rewarded, 1)
     facts = {
         "Files": f"{summary.files:,}",
         "Steps": f"{summary.steps:,}" + (unversioned if summary.demonstrations else ""),
         "Episodes": f"{episodes:,} ({endings})",
-        "Reward sum": f"{summary.reward_sum:,.6g}",
+        "Time": _span(summary.first_time, summary.last_time),
+        "Unbroken stretches": f"{summary.stretches:,}",
+        "Left out": ", ".join(f"{count:,} as {reason}" for reason, count in summary.left_out.items()),
+        "Reward sum": f"{summary.reward_sum:,.6g}" + f" ({mean:.4g} a step)" * bool(summary.rewarded),
         "First observation": _short(summary.first_observation),
         **{f"Inferred {what}": _short(spec) for what, spec in summary.spaces.items()},
     }
-    lines = [f"{label:<22}{value}" for label, value in facts.items()] if summary.steps or not summary.problems else []
+    lines = [f"{label:<22}{value}" for label, value in facts.items() if value]
+    lines = lines if summary.steps or not summary.problems else []
     for kind, messages in (("Warning", summary.warnings), ("Problem", summary.problems)):
         lines += [f"{kind}: {message}" for message in messages[:_MESSAGES_SHOWN]]
         if len(messages) > _MESSAGES_SHOWN:
             lines.append(f"{len(messages) - _MESSAGES_SHOWN:,} more are listed by --json.")
     return "\n".join(lines if summary.problems else [*lines, "No problems found."])
+
+
+def _span(first: float | None, last: float | None) -> str:
+    if first is None or last is None:
+        return ""
+    return f"{describe_time(first)} to {describe_time(last)} ({describe_duration(last - first)})"
 
 
 def _short(value: object) -> str:

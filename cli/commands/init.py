@@ -36,15 +36,21 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError("Say where the spaces come from: --env ID, --config FILE or --from FILE.")
     store = open_store(args.store)
     settings: dict[str, Any] = {"name": args.env or store.url.rstrip("/").rpartition("/")[2]}
+    comments: dict[str, str] = {}
     if args.sample:
-        from slowloop.pipeline.preview.drafting import draft_settings
+        from slowloop.pipeline.preview.drafting import draft
 
-        settings |= draft_settings(args.sample)
+        drafted = draft(args.sample)
+        settings |= drafted.settings
+        comments = {key: f"A guess: {guess}" for key, guess in drafted.guesses.items()}
+        if drafted.left_out:
+            comments["files"] = f"{comments.get('files', '')} Left out: {', '.join(drafted.left_out)}.".strip()
     if args.env:
         settings |= space_settings(args.env)
     if args.config:
         settings |= read_config(args.config)
-    workspace = create_experiment(store, with_overrides(settings, args.set), where=str(args.config or "the settings"))
+    settings, where = with_overrides(settings, args.set), str(args.config or "the settings")
+    workspace = create_experiment(store, settings, where=where, comments=comments)
     needed, unit = workspace.experiment.threshold
     show([f"Made {store.url} and published policy 0.", *_first_actions(Policy.load(store))])
     if args.sample:

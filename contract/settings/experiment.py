@@ -45,6 +45,7 @@ class Experiment(Section):
     files: tuple[FileMapping, ...] = ()
     audit: Literal["warn", "strict", "off"] = "warn"
     audit_skip: tuple[Literal["actions", "stuck_sensor", "final_observation", "time_limit"], ...] = ()
+    keep: tuple[Literal["out_of_range", "wild_value"], ...] = ()  # Values that ingest would otherwise leave out.
     archive_after: Seconds | None = None
     dask: str | None = None  # A scheduler's address, or "local".
 

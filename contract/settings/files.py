@@ -75,9 +75,7 @@ class FileMapping(Section):
     missing: Words = None  # Words and numbers that stand for no value. An empty list says that only blanks do.
     states: dict[str, float] = {}  # noqa: RUF012 - words that stand for numbers, such as Auto and Manual.
     time_zone: str | None = None  # Of times that carry no offset.
-    time_unit: Literal["ms", "s", "min", "h", "d", "excel"] | None = (
-        None  # Of times that are numbers. Unset is seconds.
-    )
+    time_unit: Literal["ms", "s", "min", "h", "d", "excel"] | None = None  # Of times that are numbers.
 
     tags: TagColumns | None = None
     every: Seconds | None = None  # The grid on which readings become steps.
@@ -87,6 +85,12 @@ class FileMapping(Section):
     def _fits_together(self) -> Self:
         check_grid(self)
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_file_for_each_tag_has_tags(cls, data: Any) -> Any:
+        is_per_tag = isinstance(data, dict) and "{tag}" in str(data.get("match")) and data.get("tags") is None
+        return data | {"tags": {}} if is_per_tag else data
 
     @field_validator("time_zone")
     @classmethod
@@ -126,10 +130,18 @@ class FileMapping(Section):
 
     def path_values(self, key: str) -> dict[str, str] | None:
         """What the pattern's placeholders stand for in a path below inbox/, or None if the path does not match."""
-        pattern = _compile(self.match)
-        found = pattern.fullmatch(key.rpartition("/")[2]) if "/" not in self.match else None
-        found = found or pattern.fullmatch(key)
+        found = self._matched(key)
         return None if found is None else found.groupdict()
+
+    def path_of_tag(self, key: str, tag: str) -> str:
+        """Where another tag's file of the same export lies."""
+        found = self._matched(key)
+        start, end = (place + len(key) - len(found.string) for place in found.span("tag")) if found else (0, len(key))
+        return key[:start] + tag + key[end:]
+
+    def _matched(self, key: str) -> re.Match[str] | None:
+        pattern = _compile(self.match)
+        return (pattern.fullmatch(key.rpartition("/")[2]) if "/" not in self.match else None) or pattern.fullmatch(key)
 
 
 def check_time_zone(zone: str | None) -> str | None:

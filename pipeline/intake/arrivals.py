@@ -2,11 +2,13 @@
 
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from slowloop.contract import keys
 from slowloop.contract.errors import UsageError
 from slowloop.contract.store import ObjectInfo, Store, open_store
+from slowloop.pipeline.intake.rereading import outdated_keys
 from slowloop.pipeline.ledger.records import FileRecord
 from slowloop.pipeline.readers.names import is_ignored
 from slowloop.pipeline.workspace import Workspace
@@ -42,9 +44,20 @@ def list_inbox(store: Store) -> list[ObjectInfo]:
 def find_new_files(workspace: Workspace, listing: list[ObjectInfo], *, final: bool = False) -> list[Arrival]:
     now, records = time.time(), workspace.state.files
     found = ((info, final or now - info.modified >= SETTLING_SECONDS) for info in listing)
+    outdated = outdated_keys(workspace.experiment, workspace.state)
     return [
-        Arrival(info.key, info, settled) for info, settled in found if _is_news(info, records.get(info.key), settled)
+        Arrival(info.key, info, settled, again=info.key in outdated)
+        for info, settled in found
+        if info.key in outdated or _is_news(info, records.get(info.key), settled)
     ]
+
+
+def to_read_again(workspace: Workspace, arrivals: Sequence[Arrival], listing: Sequence[ObjectInfo]) -> list[Arrival]:
+    """Those of the files just read, and of the inbox, to which the files just read have added something."""
+    outdated, records = outdated_keys(workspace.experiment, workspace.state), workspace.state.files
+    found = {info.key: Arrival(info.key, info, records[info.key].settled) for info in listing if info.key in outdated}
+    found |= {arrival.key: arrival for arrival in arrivals if arrival.key in outdated}
+    return [replace(arrival, again=True) for arrival in found.values()]
 
 
 def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:

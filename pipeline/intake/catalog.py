@@ -10,9 +10,9 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.table.accounting import overlaps
 from slowloop.pipeline.table.parts import Table, episode_spans, index_of
-from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.steps import READING_AGE, Steps
 
-_COMPARED = ("obs", "action", "applied_action")
+_COMPARED = ("obs", "action", "applied_action", READING_AGE)
 
 
 class Catalog:
@@ -56,6 +56,7 @@ class Catalog:
         while len(rest):
             block = self.staged[bisect.bisect_right(starts, rest[0]) - 1]
             inside = rest <= block.row[-1]
-            blocks.append(replace(block, extras={}).take(rest[inside] - block.row[0]))
+            extras = {name: column for name, column in block.extras.items() if name in _COMPARED}
+            blocks.append(replace(block, extras=extras).take(rest[inside] - block.row[0]))
             rest = rest[~inside]
         return Steps.concat(blocks).take(places)

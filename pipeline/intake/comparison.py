@@ -10,7 +10,7 @@ from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.table.identity import ABSENT, Lookup, identities, pick
 from slowloop.pipeline.table.parts import episode_spans
 from slowloop.pipeline.table.states import is_retracted
-from slowloop.pipeline.table.steps import NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.steps import NO_VERSION, READING_AGE, TIMELINE, Kind, Steps
 
 CONFLICT_COLUMNS = ("", "obs", "action", "reward", "terminated", "truncated", "policy_version", "train")
 
@@ -52,6 +52,8 @@ def compare(catalog: Catalog, new: Steps) -> Comparison:
     ours, theirs = new.take(matched), catalog.values(earlier_row[matched])
     paid = np.where(paid_by == ABSENT, pick(old.reward, earlier, np.nan), pick(old.reward, paid_by, np.nan))
     conflict[matched], adds[matched] = _differences(ours, theirs, paid[matched])
+    if (ours.episode == TIMELINE).any():
+        conflict[matched], adds[matched] = _newer_readings_count(conflict[matched], adds[matched], ours, theirs)
     if catalog.state.carries:
         adds[matched] = _with_sensors_in_mind(adds[matched], ours, theirs, catalog.state.marks.trained_before)
 
@@ -90,6 +92,16 @@ def _anywhere(test: Callable[[Array, Array], Array], first: Array, second: Array
     if first.dtype.names:
         return np.asarray(np.any([_anywhere(test, first[name], second[name]) for name in first.dtype.names], axis=0))
     return np.asarray(test(first, second).any(axis=tuple(range(1, first.ndim))))
+
+
+def _newer_readings_count(conflict: Array, adds: Array, ours: Steps, theirs: Steps) -> tuple[Array, Array]:
+    """An export holds its last readings to its end, and another may know of later ones. That is no contradiction."""
+    own_age, their_age = (each.extras[READING_AGE].to_numpy(zero_copy_only=False) for each in (ours, theirs))
+    differs = (conflict > 0) | (ours.left_out != theirs.left_out)
+    newer, older = differs & (own_age < their_age - 1e-7), differs & (own_age > their_age + 1e-7)
+    if min(newer.sum(), older.sum()) > max(10, len(ours) / 4):  # Another plant, with tags of the same names.
+        return conflict, adds
+    return np.where(newer | older, 0, conflict), newer | (adds & ~older)
 
 
 def _with_sensors_in_mind(adds: Array, ours: Steps, theirs: Steps, trained_before: int) -> Array:

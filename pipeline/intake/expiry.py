@@ -28,7 +28,9 @@ def expire_rewards(workspace: Workspace) -> int:
         from slowloop.pipeline.table.accounting import episodes_between, recount
         from slowloop.pipeline.table.parts import Table
 
-        index = episodes_between(Table(workspace.store, workspace.experiment), state.parts, start, end, state.marks.scoring)
+        index = episodes_between(
+            Table(workspace.store, workspace.experiment), state.parts, start, end, state.marks.scoring
+        )
         return Ingest(overdue_before=end, tally=recount(index, state.marks, replace(state.marks, overdue_before=end)))
 
     entry = workspace.ledger.commit(plan)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from slowloop.contract import keys
+from slowloop.contract.durations import describe_time
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare
@@ -23,7 +24,7 @@ from slowloop.pipeline.readers import ParsedFile
 from slowloop.pipeline.table.accounting import count, episodes_touched
 from slowloop.pipeline.table.parts import Table, index_of
 from slowloop.pipeline.table.schema import OWN_COLUMNS
-from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Steps
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, TIMELINE, Steps
 from slowloop.pipeline.workspace import Workspace
 
 FILE_COLUMN = "file"
@@ -118,13 +119,15 @@ class _Batch:
         self._note_sources(added, source, arrival.info.modified)
         provisional = tuple(added.row[added.line == parsed.unterminated_line].tolist())
         self._catalog.provisional_rows.update(provisional)
-        warnings = list(parsed.warnings) if len(added) or not len(steps) else []
+        warnings = list(parsed.warnings) if len(added) or not len(steps) or (parsed.edge and arrival.again) else []
         for line in np.unique(steps.line[comparison.mends_cut_line]).tolist():
             cause = "This line was taken when it had no line end, and proves to have been cut short."
             warnings.append(Problem(cause, "The whole line has taken its place.", line))
         unversioned = added.is_step & added.train & (added.policy_version == NO_VERSION)
         earlier = comparison.earlier_row[comparison.known]
         original = self._file_of(int(earlier[0])) if len(earlier) and not len(added) else arrival.key
+        if parsed.fellows or (parsed.edge and any(record.key == arrival.key for record in self._deliveries)):
+            original = arrival.key  # Its steps went in under a fellow's name, or at an earlier reading.
         return self._record(
             reading,
             outcome="accepted" if original == arrival.key else "duplicate",
@@ -138,6 +141,7 @@ class _Batch:
             probes=probes if len(added) else (),
             provisional_rows=provisional,
             warnings=tuple(warnings),
+            edge=parsed.edge,
             waiting=parsed.waiting or "",
             settled=arrival.settled or not parsed.waiting,
         )
@@ -161,6 +165,8 @@ class _Batch:
             return Problem(f"It holds mostly the steps of {revised_source}, under other numbers.", _TO_REVISE)
         first, earlier = rows[0], short_name(self._file_of(int(comparison.earlier_row[rows[0]])))
         identity = f"episode {steps.episode[first]}, step {steps.step[first]}"
+        if steps.episode[first] == TIMELINE:
+            identity = f"the step at {describe_time(steps.time[first])}"
         if revised_source:
             cause = f"It holds mostly the rows that were accepted from {earlier}, but {identity} differs"
         else:

@@ -9,8 +9,11 @@ from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError, StoreUnreachableError, UsageError
 from slowloop.contract.store import open_store
 from slowloop.pipeline.intake.arrivals import Arrival
+from slowloop.pipeline.intake.earlier_spaces import EarlierSpaces
 from slowloop.pipeline.intake.quarantine import keep_copy
+from slowloop.pipeline.intake.rereading import edges_of
 from slowloop.pipeline.intake.screening import screen
+from slowloop.pipeline.plausibility.checks import check_values
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile, parse_file
 from slowloop.pipeline.readers.limits import MAX_FILE_BYTES
@@ -41,16 +44,18 @@ class Reading:
 
 def read_batch(workspace: Workspace, arrivals: Sequence[Arrival], most_bytes: int | None = None) -> list[Reading]:
     """As many of the first files as one commit should hold: at least one."""
-    readings, size = [], 0
+    readings: list[Reading] = []
+    size = 0
     for arrival in arrivals[:BATCH_FILES]:
-        readings.append(read_file(workspace, arrival))
+        readings.append(read_file(workspace, arrival, readings))
         size += readings[-1].size_bytes
         if size >= (most_bytes or BATCH_BYTES):
             break
     return readings
 
 
-def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
+def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] = ()) -> Reading:
+    """`batch` has the files that were read before it, and are not merged yet."""
     if arrival.info.size > MAX_FILE_BYTES:
         cause = f"It has {arrival.info.size:,} bytes, and the limit for one file is {MAX_FILE_BYTES:,}."
         return _refused(workspace, Reading(arrival), [Problem(cause, "Split it.")], None)
@@ -72,8 +77,16 @@ def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
     if before and taken and before.sha256 == reading.sha256 and not arrival.again:
         return reading
     sibling = functools.partial(_read_sibling, origin.read_if_present, "" if arrival.origin else f"{keys.INBOX}/")
+    experiment, state = workspace.experiment, workspace.state
+    is_gridded = any(mapping.every for mapping in experiment.files)
+    exports = [each.parsed for each in batch if each.parsed and each.parsed.edge] if is_gridded else []
+    if any(export.fellows.get(arrival.name) == reading.sha256 for export in exports):
+        return replace(reading, parsed=ParsedFile(Steps.build(0, experiment.observation, experiment.action)))
+    edges = [*edges_of(state), *(export.edge for export in exports if export.edge)] if is_gridded else []
     try:
-        parsed = parse_file(arrival.name, data, workspace.experiment, settled=arrival.settled, sibling=sibling)
+        parse = functools.partial(parse_file, arrival.name, data, settled=arrival.settled, sibling=sibling, edges=edges)
+        parsed = EarlierSpaces(experiment, state.carries).parse(arrival.key, data, parse)
+        parsed = check_values(workspace.store, experiment, state, arrival.name, parsed)
         if arrival.policy_version is not None:
             parsed = replace(parsed, steps=_relabelled(parsed.steps, arrival.policy_version))
         if parsed.steps.policy_version.max(initial=0) >= len(workspace.state.versions):
@@ -83,7 +96,7 @@ def read_file(workspace: Workspace, arrival: Arrival) -> Reading:
         return replace(reading, waiting=str(error))
     except FileRefusedError as error:
         return _refused(workspace, reading, error.problems, data)
-    return replace(reading, data=data, parsed=replace(parsed, warnings=[*parsed.warnings, *warnings]))
+    return replace(reading, data=data, parsed=replace(parsed, warnings=[*parsed.warnings, *warnings], lines_of={}))
 
 
 def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) -> Reading:

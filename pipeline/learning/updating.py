@@ -64,6 +64,10 @@ def run_update(store: Store, experiment: Experiment, basis: State) -> Trained:
     seed = int(np.random.SeedSequence([experiment.seed, len(basis.versions)]).generate_state(1)[0])
     architecture, tensors, learner_state = _starting_point(store, experiment, basis)
     learner = Learner.restore(architecture, tensors, learner_state, seed=seed, device=experiment.device)
+    if basis.versions[basis.standing.parent].reward_formula != (
+        basis.marks.scoring.formula if basis.marks.scoring else ""
+    ):
+        learner.meet_new_rewards()
     window = build_window(Table(store, experiment), experiment, basis, recurrent=bool(architecture.recurrent))
     rollout = window.rollout
     acted = np.unique(rollout.policy_version[rollout.trains]).tolist()

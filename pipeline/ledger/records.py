@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 from slowloop.contract.bundle import BundleRef
+from slowloop.contract.settings import Experiment
+from slowloop.pipeline.edges import Edge
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import Problem
 
@@ -29,16 +31,6 @@ class Part(Record, frozen=True, kw_only=True):
     size_bytes: int
     sha256: str
     episodes: dict[str, tuple[int, int]]  # For each source, its lowest and highest episode here.
-
-
-class Edge(Record, frozen=True, kw_only=True):
-    """Where an export of readings begins and ends. A reading holds on into the export that follows."""
-
-    first: float
-    last: float
-    # For each tag its last reading: time, value, and 0 or why it is no value, as in `Steps.left_out`.
-    readings: dict[str, tuple[float, float, int]] = {}
-    began_with: dict[str, tuple[float, float, int]] = {}  # What it took over from the exports before it.
 
 
 class FileRecord(Record, frozen=True, kw_only=True):
@@ -81,6 +73,13 @@ class Scoring(Record, frozen=True, kw_only=True):
     formula: str
     observation: dict[str, Any]
     action: dict[str, Any]
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Scoring | None":
+        if experiment.reward_formula is None:
+            return None
+        spaces = experiment.model_dump(mode="json", include={"observation", "action"})
+        return cls(formula=experiment.reward_formula, **spaces)
 
 
 class Marks(Record, frozen=True, kw_only=True):

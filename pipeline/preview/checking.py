@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +13,9 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping, mapping_for
 from slowloop.contract.spaces import to_user
 from slowloop.pipeline.audit import audit_without_policy
+from slowloop.pipeline.edges import Edge
+from slowloop.pipeline.ledger import tally
+from slowloop.pipeline.ledger.records import Marks, Scoring
 from slowloop.pipeline.preview.drafting import unmapped_request
 from slowloop.pipeline.preview.inference import infer_spaces, unclaimed_numbers
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
@@ -19,9 +23,12 @@ from slowloop.pipeline.readers.datasets import DatasetFile, dataset_files
 from slowloop.pipeline.readers.formats import read_table
 from slowloop.pipeline.readers.parsing import ParsedFile, parse_file, parse_table, refusing
 from slowloop.pipeline.readers.raw import listed
-from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Kind, Steps
+from slowloop.pipeline.table.parts import index_of
+from slowloop.pipeline.table.states import interpret
+from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, TIMELINE, Steps
 
 Screen = Callable[[str, ParsedFile], list[Problem]]
+CheckValues = Callable[[str, ParsedFile], ParsedFile]
 
 
 @dataclass
@@ -40,19 +47,23 @@ class Summary:
     terminated: set[tuple[str, int]] = field(default_factory=set)
     truncated: set[tuple[str, int]] = field(default_factory=set)
 
+    first_time: float | None = None
+    last_time: float | None = None
+    stretches: int = 0  # Unbroken runs of steps that something can be learnt from.
+    left_out: Counter[str] = field(default_factory=Counter)  # By reason.
+    rewarded: int = 0
+    _gridded: list[Steps] = field(default_factory=list)
+
     def add(self, name: str, steps: Steps, experiment: Experiment) -> None:
-        sources = [f"file {name}" if source == ANONYMOUS else f"source {source}" for source in steps.sources]
-        for found, rows in (
-            (self.episodes, steps.kind != Kind.REWARD),
-            (self.terminated, steps.terminated),
-            (self.truncated, steps.truncated),
-        ):
-            pairs = set(zip(steps.source[rows].tolist(), steps.episode[rows].tolist(), strict=True))
-            found.update((sources[source], episode) for source, episode in pairs)
-        self.truncated -= self.terminated
-        self.steps += int(steps.is_step.sum())
-        self.demonstrations += int((steps.is_step & (steps.policy_version == NO_VERSION)).sum())
-        self.reward_sum += float(np.nansum(steps.reward))
+        scoring = Scoring.of(experiment)
+        index = replace(index_of(steps, scoring), time=steps.time)
+        index = replace(
+            index, sources=tuple(f"file {name}" if s == ANONYMOUS else f"source {s}" for s in steps.sources)
+        )
+        if len(steps) and (steps.episode == TIMELINE).all():
+            self._gridded.append(index)  # Exports overlap, and each step counts once.
+        else:
+            self._count(index, scoring)
         seen = np.flatnonzero(steps.is_step & steps.observed)
         if self.first_observation is None and len(seen):
             first_episode = seen[
@@ -61,15 +72,51 @@ class Summary:
             row = first_episode[steps.step[first_episode].argmin()]
             self.first_observation = _plain(to_user(experiment.observation, steps.obs[row : row + 1], single=True))
 
+    def finish(self, experiment: Experiment | None) -> None:
+        if self._gridded and experiment is not None:
+            index = Steps.concat(self._gridded)
+            self._count(index.take(np.argsort(index.left_out == 0, kind="stable")), Scoring.of(experiment))
+
+    def _count(self, index: Steps, scoring: Scoring | None) -> None:
+        states = interpret(replace(index, row=np.arange(len(index))), Marks(scoring=scoring))
+        steps = index.take(states.place)
+        episode = np.where(steps.episode == TIMELINE, states.episode, steps.episode)
+        for found, rows in (
+            (self.episodes, slice(None)),
+            (self.terminated, states.terminated),
+            (self.truncated, states.truncated),
+        ):
+            pairs = set(zip(steps.source[rows].tolist(), episode[rows].tolist(), strict=True))
+            found.update((steps.sources[source], number) for source, number in pairs)
+        self.truncated -= self.terminated
+        self.steps += len(steps)
+        self.demonstrations += int((steps.policy_version == NO_VERSION).sum())
+        rewards = states.reward if scoring else index.reward  # A late reward's step may be in another file.
+        self.reward_sum += float(np.nansum(rewards))
+        self.rewarded += int(np.isfinite(rewards).sum())
+        usable = states.usable(need_reward=False)
+        self.stretches += int(
+            (usable & ~np.append(False, usable[:-1] & (states.successor[:-1] == states.place[1:]))).sum()
+        )
+        for label in (*tally.LEFT_OUT, tally.NO_FINITE_REWARD):
+            self.left_out += Counter({label.partition(":")[2]: int(states.labelled(label).sum())})
+        if len(times := steps.time[np.isfinite(steps.time) & (steps.left_out == 0)]):
+            known = [each for each in (self.first_time, self.last_time) if each is not None]
+            self.first_time, self.last_time = min([float(times.min()), *known]), max([float(times.max()), *known])
+
 
 def check_files(
     location: str | os.PathLike[str],
     experiment: Experiment | None = None,
     screen: Screen | None = None,
     inbox: str = "",
+    *,
+    check_values: CheckValues | None = None,
 ) -> Summary:
     """Without an experiment, the spaces are inferred. `inbox` is the path of the experiment's, if it has one."""
     summary = Summary()
+    edges: list[Edge] = []
+    fellows: set[str] = set()
     for file in dataset_files(location):
         summary.files += 1
         try:
@@ -80,7 +127,11 @@ def check_files(
                 warnings = parsed.warnings + audit_without_policy(parsed.steps, own.observation, parsed.warnings)
             else:
                 key, own = _key_below_inbox(file, experiment, inbox), experiment
-                parsed = parse_file(key, data, experiment, sibling=functools.partial(file.sibling, key))
+                if key in fellows:
+                    continue
+                parsed = parse_file(key, data, experiment, sibling=functools.partial(file.sibling, key), edges=edges)
+                parsed = check_values(key, parsed) if check_values else parsed
+                edges, fellows = [*edges, parsed.edge] if parsed.edge else edges, fellows | parsed.fellows.keys()
                 warnings = parsed.warnings + (screen(key, parsed) if screen else [])
         except FileRefusedError as error:
             summary.problems += [problem.describe(file.shown) for problem in error.problems]
@@ -93,6 +144,7 @@ def check_files(
                 summary.problems.append(
                     f"{file.shown}: {parsed.waiting}. Ingest would take the lines before it, and wait."
                 )
+    summary.finish(experiment)
     return summary
 
 

@@ -11,11 +11,13 @@ from slowloop.contract.errors import DataError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping
 from slowloop.pipeline.preview.inference import infer_spaces, unclaimed_numbers
-from slowloop.pipeline.problems import FileIncompleteError
+from slowloop.pipeline.preview.plant_drafting import Draft, draft_plant
+from slowloop.pipeline.preview.plant_layout import find_layout, first_table, time_column
+from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError
 from slowloop.pipeline.readers.datasets import DatasetFile, dataset_files
 from slowloop.pipeline.readers.formats import read_table
 from slowloop.pipeline.readers.parsing import parse_table, refusing, request_for
-from slowloop.pipeline.readers.raw import RawTable, Request, listed, refusal
+from slowloop.pipeline.readers.raw import RawTable, Request, listed, refusal, shown
 
 logger = logging.getLogger(__name__)
 
@@ -23,30 +25,63 @@ _HINTS = {
     "episode": r"run|trial|batch|episode|rollout",
     "time": r"t|time|timestamp|date|seconds|elapsed",
     "reward": r"r|rew|reward|score|profit|payoff|gain",
-    "action": r"[au][0-9]*|act|action|cmd|command|control|ctrl|valve|setpoint|throttle|duty|pwm|torque|force|steer",
+    "action": r"[au][0-9]*|act|action|cmd|command|control|ctrl|valve|throttle|duty|pwm|torque|force|steer",
 }
 _COUNTERS = r"column_[0-9]+|unnamed.*|index|id|row|k|i|n"
 
 
 def draft_settings(path: Path) -> dict[str, Any]:
-    """From a file, or from the first file of a dataset's folder. Guesses are logged."""
-    file = dataset_files(path)[0]
+    """From a file, or from a dataset's folder. Guesses are logged."""
+    return draft(path).settings
+
+
+def draft(path: Path) -> Draft:
+    files = dataset_files(path)
     try:
-        with refusing(file.shown):
-            return _draft(file)
+        with refusing(files[0].shown):
+            found = _draft(files)
     except FileIncompleteError as error:
-        raise DataError(f"{file.shown} is incomplete: {error}. Draft from a whole file.") from None
+        raise DataError(f"{files[0].shown} is incomplete: {error}. Draft from a whole file.") from None
+    for key, guess in found.guesses.items():
+        logger.warning("Guess for `%s`: %s", key, guess)
+    for name, reason in found.left_out.items():
+        logger.warning("Left out %s: %s", shown(name), reason)
+    return found
 
 
 def unmapped_request(file: DatasetFile) -> Request:
     return Request(file.info.key, FileMapping(), {}, sibling=functools.partial(file.sibling, file.info.key))
 
 
-def _draft(file: DatasetFile) -> dict[str, Any]:
-    request = unmapped_request(file)
-    table = read_table(file.read(), request)
+def _draft(files: list[DatasetFile]) -> Draft:
+    settings: dict[str, Any] = {}
+    try:
+        table = first_table(files[0])
+    except FileRefusedError as error:
+        if "header: false" not in error.problems[0].remedy:
+            raise
+        table = first_table(files[0], **(settings := {"header": False}))
+        if time_column(table) is None:
+            raise
     if not len(table):
         raise refusal("The file has no rows to draft from.", "Use a file that holds some steps.")
+    if not _is_made_for_learning(table, unmapped_request(files[0])) and (time := time_column(table)):
+        return draft_plant(find_layout(files, table, time, settings))
+    return _draft_steps(files[0])
+
+
+def _is_made_for_learning(table: RawTable, request: Request) -> bool:
+    known, free = unclaimed_numbers(table, request)
+    hinted = (
+        role for role in ("reward", "episode") for name in free if _suggests(name, _HINTS[role], first_word_only=False)
+    )
+    return bool(known & {"reward", "episode", "terminated", "done"} or known >= {"obs", "action"} or any(hinted))
+
+
+def _draft_steps(file: DatasetFile) -> Draft:
+    request = unmapped_request(file)
+    table = read_table(file.read(), request)
+    unused = dict.fromkeys(table.columns)
     columns = _guess_columns(table, request)
     settings: dict[str, Any] = infer_spaces(table, replace(request, mapping=FileMapping(columns=columns)))
     for what, role in (("observation", "obs"), ("action", "action")):
@@ -64,9 +99,11 @@ def _draft(file: DatasetFile) -> dict[str, Any]:
         )
         logger.warning("Guessed from the columns' names and order: %s. Check `files` in experiment.yaml.", guesses)
     experiment = Experiment.model_validate(settings)
-    for warning in parse_table(table, request_for(request.key, experiment), experiment).warnings:
+    parsed = parse_table(table, request_for(request.key, experiment), experiment)
+    for warning in parsed.warnings:
         logger.warning("%s", warning.describe(file.shown))
-    return settings
+    kept = "It is kept in the table, and the policy does not read it."
+    return Draft(settings, left_out={name: kept for name in unused if columns and name in parsed.steps.extras})
 
 
 def _guess_columns(table: RawTable, request: Request) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How large a file may be. The limits lie far above real use, and stop a damaged file from taking the machine."""
 
-from slowloop.pipeline.readers.raw import refusal
+from slowloop.pipeline.readers.raw import IN_MAPPING, refusal
 
 MAX_FILE_BYTES = 2 * 2**30  # Also after gunzip.
 MAX_DECODED_BYTES = 4 * 2**30
@@ -9,6 +9,7 @@ MAX_ROWS = 50_000_000
 MAX_COLUMNS = 100_000
 MAX_KEYS = 10_000  # Different ones, over all the rows of a JSON file.
 MAX_NESTING = 32
+MAX_GRID_ROWS, MAX_GRID_CELLS = 10_000_000, 100_000_000  # From one export.
 
 _SPLIT = "Split it into smaller files."
 
@@ -38,6 +39,12 @@ def check_table_size(rows: int, columns: int) -> None:
             f"The file is past the limit of {MAX_COLUMNS:,} columns.", "Store a long vector as one list, in Parquet."
         )
     check_decoded_size(rows * columns * 4)
+
+
+def check_grid_size(rows: int, tags: int) -> None:
+    if rows > (most := min(MAX_GRID_ROWS, MAX_GRID_CELLS // tags)):
+        cause = f"On this grid the export would be {rows:,} steps of {tags:,} tags, past the limit of {most:,}."
+        raise refusal(cause, f"Set a longer `every` or a shorter `max_gap` {IN_MAPPING}, or export a shorter time.")
 
 
 def check_key_count(count: int) -> None:

@@ -2,9 +2,9 @@
 
 import bisect
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -13,10 +13,14 @@ import pyarrow as pa
 from slowloop.contract.errors import StoreError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping, mapping_for
+from slowloop.pipeline.edges import Edge
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
+from slowloop.pipeline.readers import gaps
 from slowloop.pipeline.readers.episodes import assemble
 from slowloop.pipeline.readers.formats import read_table
+from slowloop.pipeline.readers.historian.steps import parse_export
 from slowloop.pipeline.readers.names import is_from_collector
+from slowloop.pipeline.readers.parsed import ParsedFile as ParsedFile
 from slowloop.pipeline.readers.raw import RawTable, Request, Sibling
 from slowloop.pipeline.readers.rows import read_rows
 from slowloop.pipeline.table.steps import Steps
@@ -26,24 +30,24 @@ logger = logging.getLogger(__name__)
 _WORTH_RELEASING_BYTES = 2**25
 
 
-@dataclass(frozen=True)
-class ParsedFile:
-    steps: Steps
-    warnings: list[Problem] = field(default_factory=list)
-    waiting: str | None = None  # Why part of the file was held back.
-    unterminated_line: int | None = None  # A last line that was taken, though it may be cut in the middle of a number.
-
-
 def parse_file(
-    key: str, data: bytes, experiment: Experiment, *, settled: bool = True, sibling: Sibling | None = None
+    key: str,
+    data: bytes,
+    experiment: Experiment,
+    *,
+    settled: bool = True,
+    sibling: Sibling | None = None,
+    edges: Sequence[Edge] = (),
 ) -> ParsedFile:
     """Raises FileRefusedError or FileIncompleteError.
 
     `key` is the path below inbox/, and `sibling` reads another file by such a path. `settled` says that nothing
-    is still writing the file.
+    is still writing the file. `edges` are those of the historian's exports that were read before.
     """
     request = request_for(key, experiment, settled=settled, sibling=sibling)
     with refusing(key):
+        if request.mapping.every:
+            return parse_export(data, replace(request, edges=edges), experiment)
         return parse_table(read_table(data, request), request, experiment)
 
 
@@ -64,6 +68,12 @@ def parse_table(table: RawTable, request: Request, experiment: Experiment) -> Pa
         if rows.steps.obs.nbytes > _WORTH_RELEASING_BYTES:
             pa.default_memory_pool().release_unused()
         steps, warnings = assemble(rows, request.mapping)
+        if "time" in rows.spelled and not is_from_collector(request.key):
+            steps, wrong_times = gaps.leave_out_implausible_times(steps, rows.spelled["time"])
+            steps, holes = (
+                (steps, []) if experiment.ppo.time_unit else gaps.cut_at_holes(steps, rows.spelled, request.mapping)
+            )
+            warnings += wrong_times + holes
     except FileRefusedError as error:
         raise FileRefusedError(error.file, [_placed(problem, table) for problem in error.problems]) from None
     warnings = [_placed(problem, table) for problem in table.warnings + warnings]

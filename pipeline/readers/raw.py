@@ -1,6 +1,6 @@
 """A file's columns before they are given a meaning. Every format is read into this one shape."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.spaces import Array, Space
+from slowloop.pipeline.edges import Edge
 from slowloop.pipeline.problems import FileRefusedError, Problem
 
 PROBLEMS_SHOWN = 5
@@ -26,6 +27,7 @@ class Request:
     spaces: dict[str, Space]  # By role. Empty while they are being inferred.
     settled: bool = True
     sibling: Sibling | None = None
+    edges: Sequence[Edge] = ()
 
 
 @dataclass(frozen=True)

@@ -221,7 +221,7 @@ class _RowReader(Columns):
         rewarded = ~np.isnan(columns["reward"])
         lost = action.blank & ~(obs.blank & rewarded & self._names_its_steps)
         if self.from_collector or not lost.any():
-            return np.zeros_like(lost)
+            return np.zeros(len(lost), bool)
         is_last = np.append(np.zeros(len(lost) - 1, bool), True)
         if not self.spelled.keys() & _EPISODE_ROLES:
             if self.mapping.missing is not None:

@@ -8,6 +8,7 @@ from slowloop.pipeline.readers.columns import Values
 from slowloop.pipeline.readers.numbering import Index, previous_in
 from slowloop.pipeline.readers.raw import IN_MAPPING
 from slowloop.pipeline.readers.repeats import differing
+from slowloop.pipeline.readers.time_zones import repeated_hour
 from slowloop.pipeline.table.steps import Kind, Steps
 
 _BY_CHANCE = 0.01
@@ -67,5 +68,8 @@ def time_going_back(steps: Steps, index: Index, column: str) -> list[Problem]:
     back = rows[1:][(np.diff(keys) == 1) & (np.diff(steps.time[rows]) < 0)]
     if not len(back):
         return []
+    before = rows[:-1][(np.diff(keys) == 1) & (np.diff(steps.time[rows]) < 0)]
+    if named := repeated_hour(steps.time[before], steps.time[back], steps.line[back], column):
+        return named
     cause = "Time goes backward inside an episode. With no step column, the rows' order is taken as the steps' order."
     return [Problem(cause, "Add step and episode columns, or sort the rows.", int(steps.line[back[0]]), column)]

@@ -37,9 +37,13 @@ def episodes_touched(table: Table, parts: Sequence[Part], touching: Steps, scori
     return index.take(np.isin(stored.episode, wanted.episode))
 
 
-def episodes_between(table: Table, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None) -> Steps:
+def episodes_between(
+    table: Table, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None
+) -> Steps:
     """The index of every episode that has a row in this range."""
-    index = table.index([part for part in parts if part.first_row < end and start < part.first_row + part.rows], scoring)
+    index = table.index(
+        [part for part in parts if part.first_row < end and start < part.first_row + part.rows], scoring
+    )
     return episodes_touched(table, parts, index.take((index.row >= start) & (index.row < end)), scoring)
 
 

@@ -60,7 +60,9 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     next_step = np.where(ended, ABSENT, steps.last(after))
     has_next_step = pick(index.observed & ~retracted, next_step, False)
     successor = np.where(has_next_step, next_step, np.where(pick(index.observed, closing, False), closing, ABSENT))
-    previous = np.where(np.append(False, (successor[:-1] == place[1:]) & ~retracted[place[:-1]]), np.roll(place, 1), ABSENT)
+    previous = np.where(
+        np.append(False, (successor[:-1] == place[1:]) & ~retracted[place[:-1]]), np.roll(place, 1), ABSENT
+    )
     reward = rewards(index, place, late, marks.scoring, previous[: len(place)], successor)
 
     # The first row to bring the next observation counts, so that replacing it does not make this step fresh again.
@@ -104,7 +106,9 @@ def interpret(index: Steps, marks: Marks) -> StepStates:
     return StepStates(place, stretch, reward, terminated, truncated, interrupted, successor, ready_row, label)
 
 
-def rewards(index: Steps, place: Array, late: Array, scoring: Scoring | None, previous: Array, successor: Array) -> Array:
+def rewards(
+    index: Steps, place: Array, late: Array, scoring: Scoring | None, previous: Array, successor: Array
+) -> Array:
     """The one place that says what the steps in the rows `place` earned. Their late rewards lie in the rows `late`."""
     if scoring is None:
         return np.asarray(index.reward[np.where(late == ABSENT, place, late)])

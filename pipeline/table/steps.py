@@ -14,6 +14,7 @@ from slowloop.contract.spaces import Array, Space, zeros
 ANONYMOUS = ""  # The source of rows whose file does not give both a source and an episode.
 NO_VERSION = -1
 TIMELINE = 1 - 2**63  # The episode of steps that are numbered by their time. Each unbroken stretch of it counts as one.
+READING_AGE = "reading_age"  # A further column of such steps: how old their readings were, in seconds on average.
 
 
 class Kind(IntEnum):

@@ -90,7 +90,9 @@ def age(workspace, name, seconds):
 def checked_status(workspace):
     """From the store alone, after holding the ledger's running sums to a count of the whole table."""
     fresh = Workspace.open(workspace.store)
-    counted = count(Table(fresh.store, fresh.experiment).index(fresh.state.parts, fresh.state.marks.scoring), fresh.state.marks)
+    counted = count(
+        Table(fresh.store, fresh.experiment).index(fresh.state.parts, fresh.state.marks.scoring), fresh.state.marks
+    )
     running = fresh.state.tally
     assert (running.steps, running.episodes, running.fresh_episodes) == (
         counted.steps,

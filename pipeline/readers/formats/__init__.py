@@ -1,12 +1,19 @@
 """Each module here reads one format's bytes into a `RawTable`. This one chooses among them."""
 
 import importlib
+import io
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import PurePosixPath
 
-from slowloop.pipeline.problems import FileIncompleteError
+import msgspec
+
+from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers import limits
 from slowloop.pipeline.readers.formats.compression import GZIP_MAGIC, gunzip
 from slowloop.pipeline.readers.raw import DecimalMark, RawTable, Request, refusal
+
+PIECE_BYTES = 16 * 2**20
 
 _BY_ENDING = {
     ending: module
@@ -55,3 +62,39 @@ def read_table(data: bytes, request: Request) -> RawTable:
         table.decimal = DecimalMark(request.mapping.decimal, is_set=True)
     limits.check_table_size(len(table), len(table.columns))
     return table
+
+
+def read_tables(data: bytes, request: Request) -> Iterator[RawTable]:
+    """As `read_table`, but a long delimited text comes in pieces, each read under a copy of the lines above its rows."""
+    is_text = _BY_ENDING.get(PurePosixPath(request.key.lower()).suffix) == "delimited" and b"\0" not in data[:256]
+    end = _piece_end(data, 0) if is_text and not data.startswith(GZIP_MAGIC) else len(data)
+    limits.check_file_size(len(data))
+    first = read_table(data[:end], request)
+    if end < len(data) and not len(first):
+        first, end = read_table(data, request), len(data)
+    above = int(first.lines[0]) - 1 if len(first) else 0
+    head = b"".join(islice(io.BytesIO(data), above)) if end < len(data) else b""
+    start, skipped = 0, -above
+    yield first
+    del first
+    while end < len(data):
+        skipped += data.count(b"\n", start, end)
+        start, end = end, _piece_end(data, end)
+        try:
+            table = read_table(head + data[start:end], request)
+        except FileRefusedError as error:
+            raise FileRefusedError(error.file, [_moved(problem, skipped) for problem in error.problems]) from None
+        table.lines, table.warnings = table.lines + skipped, [_moved(each, skipped) for each in table.warnings]
+        table.unterminated_line = table.unterminated_line and table.unterminated_line + skipped
+        table.waiting = table.waiting and "its last line is not whole yet"
+        yield table
+
+
+def _piece_end(data: bytes, start: int) -> int:
+    """The end of a line that lies outside quotes."""
+    end = data.find(b"\n", start + PIECE_BYTES) + 1
+    return end if end and len(data) - end > PIECE_BYTES // 16 and not data.count(b'"', start, end) % 2 else len(data)
+
+
+def _moved(problem: Problem, lines: int) -> Problem:
+    return problem if problem.row is None else msgspec.structs.replace(problem, row=problem.row + lines)
