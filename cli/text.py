@@ -17,8 +17,17 @@ def number(value: float | None) -> str:
 
 
 def ago(seconds: float) -> str:
-    unit, length = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
+    unit, length = _unit_for(seconds)
     return f"{counted(max(int(seconds // length), 0), unit)} ago"
+
+
+def roughly(seconds: float) -> str:
+    unit, length = _unit_for(seconds)
+    return f"{seconds / length:.3g} {unit}{'' if seconds == length else 's'}"
+
+
+def _unit_for(seconds: float) -> tuple[str, int]:
+    return next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
 
 
 def spoken(seconds: float) -> str:

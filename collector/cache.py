@@ -43,6 +43,10 @@ class Published:
     settings_fault: str | None = None  # Why the file with that checksum was not taken over.
 
     @property
+    def in_shadow(self) -> bool:
+        return self.settings.shadow and not self.pointer.left_shadow
+
+    @property
     def is_too_old(self) -> bool:
         limit = self.settings.max_policy_age
         return limit is not None and abs(time.time() - self.checked) > limit  # A clock that fell back proves nothing.

@@ -26,13 +26,19 @@ class Episode:
     last: Row | None = None  # The latest step.
     state: list[float] | None = None  # For the next step.
     own_clock: bool = False  # The caller gives the times.
+    carried: dict[str, Any] | None = None  # The rest of the controller's state.
 
     @property
     def action_in_force(self) -> Any:
         return self.last and self.last.get("applied_action", self.last["action"])
 
     def state_for(self, controller: Controller) -> EpisodeState:
-        return EpisodeState(self.state, None if self.last is None else controller.checked_action(self.action_in_force))
+        in_force = None if self.last is None else controller.checked_action(self.action_in_force)
+        return EpisodeState(self.state, in_force, **self.carried or {})
+
+    def keep(self, state: EpisodeState) -> None:
+        self.state = None if state.memory is None else state.memory.ravel().tolist()
+        self.carried = {name: getattr(state, name) for name in ("noise", "reference", "acted", "easing")}
 
     @property
     def owns_last_step(self) -> bool:
@@ -97,6 +103,11 @@ class Journal:
             last["reward"] = reward
             self.save(episode)
 
+    def stop_awaiting_rewards(self, episode: Episode) -> None:
+        """Under a formula most steps never get one, and the list of them must not grow for years."""
+        oldest = episode.steps - REMEMBERED_REQUESTS
+        self._database.run("DELETE FROM unrewarded WHERE episode = ? AND step < ?", episode.id, oldest)
+
     def amend_applied_action(self, episode: Episode, applied: Any) -> None:
         if episode.last is None or applied == episode.action_in_force:
             return
@@ -113,7 +124,7 @@ class Journal:
     def close(self, episode: Episode, columns: Row) -> None:
         if episode.owns_last_step:
             self._append(make_row(episode.source, episode.id, episode.steps, **columns))
-        episode.open, episode.state = False, None
+        episode.open, episode.state, episode.carried = False, None, None
         if episode.last and not episode.awaits_reward:  # Every episode is kept for good, so keep little of it.
             episode.last = {key: value for key, value in episode.last.items() if key not in ("obs", "state")}
         self.save(episode)

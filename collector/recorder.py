@@ -10,11 +10,18 @@ import numpy as np
 from slowloop.collector.cache import PolicyCache, Published
 from slowloop.collector.journal import Episode, Journal, finite_number
 from slowloop.collector.published import policy_for_episode
-from slowloop.collector.rows import EpisodeId, Row
-from slowloop.contract.controller import Controller, EpisodeState
+from slowloop.collector.rows import EpisodeId, Row, extra_columns
+from slowloop.contract.blocks import takes_turn
+from slowloop.contract.controller import ADVICE, Controller, EpisodeState
 from slowloop.contract.errors import StoreError, UsageError
 
 logger = logging.getLogger("slowloop.collector")
+
+_INSTEAD = {
+    "fallback_action": "the fallback action",
+    "fallback_to_old_controller": "the old controller's output",
+    "no_reference": "the last action again",
+}
 
 
 @dataclass(frozen=True)
@@ -36,23 +43,32 @@ class Recorder:
     seed: int | None
     name: EpisodeId | None  # The caller's name for the episode.
 
-    def act(self, obs: Any, feedback: Feedback, *, explore: bool, train: bool, mask: Any, time: Any) -> Row:
-        episode, controller = self._advance(feedback)
-        generator = self._generator(episode.ordinal, episode.steps + 1) if explore else None
-        decision, state = controller.step(obs, episode.state_for(controller), generator, mask)
-        if decision.guard == "fallback_action":
-            logger.warning(
-                f"Step {episode.steps}: the observation is NaN or out of range. Sending the fallback action."
-            )
-        self._add_step(episode, columns := controller.columns(decision), state, train, time)
-        sent = columns.get("applied_action", columns["action"])
-        return self._receipt(episode, action=sent, logp=columns.get("logp"), guard=decision.guard)
+    def act(
+        self, obs: Any, feedback: Feedback, *, explore: bool, train: bool, mask: Any, time: Any, extra: Any = None
+    ) -> Row:
+        episode, controller = self._advance(feedback, time)
+        before, settings = episode.state_for(controller), self.published.settings
+        if self.published.in_shadow or takes_turn(settings.old_controller_share, self._block(episode, time), "old"):
+            decision, state = controller.stand_by(obs, before)
+        else:
+            generator = self._generator(episode.ordinal, episode.steps + 1) if explore else None
+            decision, state = controller.step(obs, before, generator, mask)
+        if decision.observation.trips_fallback:
+            sent = _INSTEAD[decision.guard or ""]
+            logger.warning(f"Step {episode.steps}: the observation is NaN or out of range. Sending {sent}.")
+        self._add_step(episode, columns := controller.columns(decision), state, train, time, extra)
+        answer = {"action": columns.get("applied_action", columns["action"]), "advice": columns.get(ADVICE)}
+        version = columns["policy_version"]
+        return self._receipt(episode, **answer, logp=columns.get("logp"), guard=decision.guard, policy_version=version)
 
-    def log_action(self, obs: Any, action: Any, feedback: Feedback, *, train: bool, mask: Any, time: Any) -> Row:
-        episode, controller = self._advance(feedback)
-        decision, state = controller.record_external_action(obs, action, episode.state_for(controller), mask)
-        self._add_step(episode, columns := controller.columns(decision), state, train, time)
-        return self._receipt(episode, action=columns["action"], policy_version=None)
+    def log_action(
+        self, obs: Any, action: Any, feedback: Feedback, *, train: bool, mask: Any, time: Any, extra: Any = None
+    ) -> Row:
+        episode, controller = self._advance(feedback, time)
+        before, advise = episode.state_for(controller), self.published.in_shadow
+        decision, state = controller.record_external_action(obs, action, before, mask, advise=advise)
+        self._add_step(episode, columns := controller.columns(decision), state, train, time, extra)
+        return self._receipt(episode, action=columns["action"], policy_version=None, advice=columns.get(ADVICE))
 
     def end(self, obs: Any, feedback: Feedback, *, terminated: bool, truncated: bool, time: Any) -> Row:
         if not (terminated or truncated):
@@ -67,9 +83,9 @@ class Recorder:
             raise UsageError("A truncated episode needs its final observation. Without one, abandon the episode.")
         final = None if obs is None else self._controller(episode).final_observation(obs)
         self._settle(episode, feedback)
-        if episode.awaits_reward and self.published.settings.rewards == "each_step":
+        if episode.awaits_reward and self._timing == "each_step":
             raise UsageError("The last action has no reward. Give it, or set `rewards: late` if it comes later.")
-        if episode.awaits_reward and self.published.settings.rewards == "episode_end":
+        if episode.awaits_reward and self._timing == "episode_end":
             logger.warning(f"Episode {episode.id!r} ended with no reward. Its last step is pending until it gets one.")
         ends = {"terminated": bool(terminated), "truncated": not terminated, "interrupted": False}
         self.journal.close(episode, {"obs": final, **ends, "time": _time(episode, time)})
@@ -99,13 +115,13 @@ class Recorder:
         self.journal.add_reward(episode, step, feedback.reward)
         return self._receipt(episode, step=step)
 
-    def _advance(self, feedback: Feedback) -> tuple[Episode, Controller]:
-        episode, timing = self.journal.running(self.name), self.published.settings.rewards
+    def _advance(self, feedback: Feedback, time: Any) -> tuple[Episode, Controller]:
+        episode, timing, pointer = self.journal.running(self.name), self._timing, self.published.pointer
         if episode is None:
             self._refuse_feedback(feedback)
             if timing == "late" and self.name is not None and self.journal.with_id(self.name):
                 raise UsageError(f"Episode {self.name!r} is over, and late rewards find it by that id. Use a new id.")
-            policy = policy_for_episode(self.published.pointer, self._generator(self.journal.next_ordinal(), 0))
+            policy = policy_for_episode(pointer, self._generator(self.journal.next_ordinal(), 0))
             episode = self.journal.begin(self.name, self.source, policy.sha256)
         self._settle(episode, feedback)
         if episode.awaits_reward and timing == "episode_end":
@@ -116,7 +132,22 @@ class Recorder:
                 "pass that reward (reward=, or --reward). If the rig was reset, call abandon_episode() first (or pass "
                 "--new-episode). If rewards come later or only at the end, set `rewards` to late or episode_end."
             )
+        if timing == "formula":
+            self.journal.stop_awaiting_rewards(episode)
+        if pointer.canary and pointer.canary_by_blocks:
+            is_trial = takes_turn(pointer.canary_share, self._block(episode, time), "canary")
+            episode.policy = (pointer.canary if is_trial else pointer.policy).sha256
         return episode, self._controller(episode)
+
+    @property
+    def _timing(self) -> str:
+        return "formula" if self.published.settings.has_formula else self.published.settings.rewards
+
+    def _block(self, episode: Episode, time: Any) -> int:
+        settings = self.published.settings
+        if settings.block_seconds is None:
+            return episode.ordinal + episode.steps // settings.block_steps
+        return int((clock.time() if time is None else finite_number(time, "time")) // settings.block_seconds)
 
     def _settle(self, episode: Episode, feedback: Feedback) -> None:
         if episode.last is None:
@@ -138,9 +169,9 @@ class Recorder:
                 "them out of an episode's first step. If you meant to go on with an episode, check the workdir."
             )
 
-    def _add_step(self, episode: Episode, columns: Row, state: EpisodeState, train: bool, time: Any) -> None:
-        episode.state = None if state.memory is None else state.memory.ravel().tolist()
-        columns = columns | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
+    def _add_step(self, episode: Episode, columns: Row, state: EpisodeState, train: bool, time: Any, extra: Any) -> None:
+        episode.keep(state)
+        columns = columns | extra_columns(extra) | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
         self.journal.add_step(episode, columns)
 
     def _controller(self, episode: Episode) -> Controller:

@@ -13,9 +13,9 @@ from slowloop.contract.spaces import to_plain
 Message = dict[str, Any]
 
 _SWITCHES = ("terminated", "truncated", "new_episode", "explore", "train", "peek", "sync")
-KEYS = ("obs", "reward", "log_action", "applied_action", "mask", "time", "step", "episode", "request_id", *_SWITCHES)
+KEYS = ("obs", "reward", "log_action", "applied_action", "mask", "time", "step", "episode", "request_id", "extra", *_SWITCHES)
 
-_STEP_OPTIONS = ("reward", "train", "mask", "applied_action", "time", "new_episode", "episode", "request_id")
+_STEP_OPTIONS = ("reward", "train", "mask", "applied_action", "time", "new_episode", "episode", "request_id", "extra")
 
 
 def parse_json(text: str | bytes, what: str) -> Any:
@@ -35,7 +35,7 @@ def answer(rig: Collector, request: Any) -> Message:
         return _peek(rig, call)
     if call.left.get("terminated") or call.left.get("truncated"):
         options = ("obs", "reward", "terminated", "truncated", "applied_action", "time", "episode", "request_id")
-        call.take("explore", "train", "mask")  # A loop may pass these on every call.
+        call.take("explore", "train", "mask", "extra")  # A loop may pass these on every call.
         rig.end_episode(**call.take_all("the end of an episode", *options))
     elif "log_action" in call.left:
         logged = call.take_all("a logged action", "obs", "log_action", *_STEP_OPTIONS, needs="obs")
@@ -52,7 +52,9 @@ def answer(rig: Collector, request: Any) -> Message:
         rig.applied_action(applied.pop("applied_action"), **applied)
     else:
         raise UsageError("There is nothing to do. Give an observation (obs, or --obs), a reward on its own, or sync.")
-    return dict(vars(rig.last)) if rig.last else {"action": None, "policy_version": rig.policy_version()}
+    if rig.last is None:
+        return {"action": None, "policy_version": rig.policy_version()}
+    return {key: value for key, value in vars(rig.last).items() if key != "advice" or value is not None}
 
 
 def ends_an_episode(request: Message) -> bool:

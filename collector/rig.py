@@ -1,6 +1,7 @@
 """The object that a control loop holds."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +29,7 @@ class Receipt:
     step: int
     logp: float | None = None  # Of the policy's own choice.
     guard: str | None = None  # The guard setting that changed that choice.
+    advice: Any = None  # What the policy would have sent, on a step that it only watched.
 
 
 class Collector:
@@ -35,7 +37,7 @@ class Collector:
 
     In every call, `reward` and `applied_action` are about the previous action. `episode` names one of several that
     run at once. A call that is repeated with the same `request_id` records nothing more, and gives the same answer.
-    A call that raises has recorded nothing.
+    `extra` holds columns of your own, which the table keeps. A call that raises has recorded nothing.
     """
 
     def __init__(
@@ -68,6 +70,11 @@ class Collector:
         """Each as its `episode` argument names it."""
         return [episode.name for episode in self._session.journal.open_episodes()]
 
+    @property
+    def in_shadow(self) -> bool:
+        """The old controller acts, and the policy only advises."""
+        return self._session.published().in_shadow
+
     def policy_version(self, episode: EpisodeId | None = None) -> int:
         """Of the open episode, or else of the next one."""
         return self._session.view(episode)[0].version
@@ -85,6 +92,7 @@ class Collector:
         new_episode: bool = False,
         episode: EpisodeId | None = None,
         request_id: str | int | None = None,
+        extra: Mapping[str, Any] | None = None,
     ) -> Any:
         """The action to apply, which is on disk by then. `new_episode` first abandons an episode that is open."""
 
@@ -92,7 +100,7 @@ class Collector:
             if new_episode:
                 recorder.abandon(Feedback())
             return recorder.act(
-                obs, Feedback(reward, applied_action), explore=explore, train=train, mask=mask, time=time
+                obs, Feedback(reward, applied_action), explore=explore, train=train, mask=mask, time=time, extra=extra
             )
 
         self._session.require_recent_policy()
@@ -114,13 +122,14 @@ class Collector:
         new_episode: bool = False,
         episode: EpisodeId | None = None,
         request_id: str | int | None = None,
+        extra: Mapping[str, Any] | None = None,
     ) -> None:
         """Record a step whose action an operator or another controller chose."""
 
         def change(recorder: Recorder) -> Row:
             if new_episode:
                 recorder.abandon(Feedback())
-            return recorder.log_action(obs, action, Feedback(reward, applied_action), train=train, mask=mask, time=time)
+            return recorder.log_action(obs, action, Feedback(reward, applied_action), train=train, mask=mask, time=time, extra=extra)
 
         self._keep(self._session.record(change, episode, request_id, ("log", obs, action, reward), drives=True))
 
@@ -188,12 +197,12 @@ class Collector:
     def peek_log_prob(self, obs: Any, action: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """The log-probability that the policy would choose this action now."""
         controller, state = self._session.view(episode)
-        return controller.policy.log_prob(obs, action, mask=mask, state=controller.fitting(state.memory))
+        return controller.policy.log_prob(obs, action, mask=mask, state=controller.memory_of(state))
 
     def peek_distribution(self, obs: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> ActionDistribution:
         """What the policy would draw from now, as a batch of one."""
         controller, state = self._session.view(episode)
-        return controller.policy.distribution(obs, mask=mask, state=controller.fitting(state.memory))
+        return controller.policy.distribution(obs, mask=mask, state=controller.memory_of(state))
 
     def sync(self, *, switch_open_episodes: bool = True, timeout: float = PATIENCE_SECONDS) -> SyncResult:
         """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps.

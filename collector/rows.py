@@ -1,16 +1,25 @@
 """The rows that a collector writes, and the files that carry them to the inbox."""
 
 import json
+import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
+from slowloop.contract.controller import ADVICE, ADVICE_VERSION, GUARD
+from slowloop.contract.errors import UsageError
 
 ROW_FORMAT = 1
 MAX_FILE_BYTES = 8 * 2**20
+MAX_EXTRA_COLUMNS = 100
+_OWN_COLUMNS = (
+    *("format", "source", "episode", "step", "env_index", "time", "policy_version", "train", "explore", "logp"),
+    *("obs", "action", "next_obs", "applied_action", "action_mask", "state", "reward"),
+    *("terminated", "truncated", "interrupted", "done", "episode_start", GUARD, ADVICE, ADVICE_VERSION),
+)
 
 Row = dict[str, Any]
 EpisodeId = int | str
@@ -20,6 +29,21 @@ encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 def make_row(source: str, episode: EpisodeId, step: int, **columns: Any) -> Row:
     return {"format": ROW_FORMAT, "source": source, "episode": episode, "step": step, **columns}
+
+
+def extra_columns(extra: Any) -> Row:
+    """The caller's own columns, as JSON can hold them."""
+    if extra is None:
+        return {}
+    if not isinstance(extra, Mapping) or len(extra) > MAX_EXTRA_COLUMNS:
+        raise UsageError(f"extra is a dict of up to {MAX_EXTRA_COLUMNS} columns, such as {{'valve_position': 41}}.")
+    columns = {name: value.item() if getattr(value, "size", 0) == 1 else value for name, value in extra.items()}
+    for name, value in columns.items():
+        if not isinstance(name, str) or not name.isprintable() or name.partition(".")[0] in ("", *_OWN_COLUMNS):
+            raise UsageError(f"extra cannot have a column {name!r:.60}: slowloop uses that name. Choose another.")
+        if not isinstance(value, int | float | str | None) or len(str(value)) > 1000:
+            raise UsageError(f"extra[{name!r}] must be one number, flag or short text, not {value!r:.60}.")
+    return {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in columns.items()}
 
 
 def unique_source(name: str) -> str:

@@ -13,8 +13,9 @@ from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.errors import StoreError, UsageError, require_known_format
 from slowloop.contract.store import Store
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2  # For a history, a trim or smooth noise. Any other is written as 1, which every collector reads.
 POINTER_FORMAT = 1
+_FLAGS = ("canary_by_blocks", "left_shadow")
 MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
 
@@ -54,7 +55,7 @@ class Bundle:
     def to_files(self) -> dict[str, bytes]:
         weights = safetensors.numpy.save({name: tensor.copy(order="C") for name, tensor in self.tensors.items()})
         manifest = {
-            "format": BUNDLE_FORMAT,
+            "format": 1 if self.architecture.is_first_format and "trim" not in self.guards else BUNDLE_FORMAT,
             "experiment": self.experiment,
             "version": self.version,
             **self.architecture.to_json(),
@@ -95,9 +96,12 @@ class Pointer:
     latest_version: int  # Every version up to this one has its own pointer.
     canary: BundleRef | None = None  # A candidate that plays `canary_share` of the episodes.
     canary_share: float = 0.0
+    canary_by_blocks: bool = False  # No episode has ever ended, so the share is one of blocks.
+    left_shadow: bool = False  # Under `release: shadow`, the policy may act.
 
     def to_bytes(self) -> bytes:
         record = {"format": POINTER_FORMAT, "version": self.policy.version, **asdict(self)}
+        record = {key: value for key, value in record.items() if value is not False}
         return json.dumps(record, indent=2).encode()
 
     @classmethod
@@ -106,7 +110,7 @@ class Pointer:
         try:
             canary = BundleRef(**record["canary"]) if record["canary"] else None
             head = (record["experiment_id"], record["ledger"], BundleRef(**record["policy"]), record["latest_version"])
-            return cls(*head, canary, record["canary_share"])
+            return cls(*head, canary, record["canary_share"], *(record.get(key, False) for key in _FLAGS))
         except (KeyError, TypeError) as error:
             raise _damaged(where) from error
 

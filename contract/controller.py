@@ -3,28 +3,41 @@
 Whatever acts with a policy in Python calls this. The C, MATLAB and ONNX exports are its only other forms.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.distribution import ActionDistribution
-from slowloop.contract.errors import DataError
+from slowloop.contract.errors import DataError, UsageError
+from slowloop.contract.dither import next_noise
+from slowloop.contract.trim import EASING_STEPS
 from slowloop.contract.guards import Guards
 from slowloop.contract.observations import CheckedObservation, ObservationChecker, batch_of_one
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import Array, to_plain, to_user
+
+GUARD, ADVICE, ADVICE_VERSION = "guard", "advice", "advice_version"  # Columns that a rig adds.
+GUARD_NAMES = ("max_action_change", "trim", "easing", "fallback_action", "fallback_to_old_controller", "no_reference")
+_NO_CHOICES = np.zeros((1, 0), np.int64)
 
 
 @dataclass(slots=True)
 class EpisodeState:
     """All that one step hands to the next. `EpisodeState()` starts an episode."""
 
-    memory: Any = None  # A recurrent network's state.
+    memory: Any = None  # A recurrent network's state, or the history.
     in_force: Array | None = None  # The action that the plant last got, as a batch of one.
+    noise: list[float] | None = None  # Of smooth exploration.
+    # The rest is kept only under a trim.
+    reference: list[float] | None = None  # The old controller's output at the last step.
+    acted: int | None = None  # The version that did, or None for anyone else.
+    easing: int = 0  # Steps left of the easing after a switch.
 
 
 @dataclass(slots=True)
@@ -39,6 +52,7 @@ class Decision:
     memory: Array | None  # Before this step.
     mask: Any
     explored: bool | None  # None for someone else's action.
+    advice: Array | None = None  # What the policy would have sent instead.
 
 
 class Controller:
@@ -51,6 +65,7 @@ class Controller:
         self.guards = Guards.from_settings(guards or bundle.guards, self.observation, self.action)
         self.check = ObservationChecker(self.observation, self.guards).check
         self._memory_size = bundle.architecture.state_size
+        self._history, self._noise_hold = self.policy.network.history, bundle.architecture.noise_hold
 
     def step(
         self,
@@ -61,35 +76,60 @@ class Controller:
     ) -> tuple[Decision, EpisodeState]:
         """A random draw if there is a generator, and otherwise the most likely action."""
         seen, guards = self.check(obs), self.guards
-        memory = self.fitting(state.memory) if self._memory_size else None
-        distribution: ActionDistribution | None
-        if seen.is_moderate and seen.batch is not None:
-            distribution = self.policy.batch_distribution(seen.batch, mask=mask, state=memory)
-            chosen = distribution.choose(generator)
-        elif (drawn := self._draw_if_finite(seen, memory, generator, mask)) is not None:
-            distribution, chosen = drawn
-        elif guards.fallback is not None:
-            distribution, chosen, seen = None, guards.fallback, CheckedObservation(seen.batch, seen.given, True, False)
-        else:
-            raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
+        memory = self.memory_of(state) if self._memory_size else None
+        noise, noise_state = None, state.noise
+        if generator and self._noise_hold > 1:
+            noise, noise_state = next_noise(noise_state, self._noise_hold, guards.layout.continuous_count, generator)
+        distribution, chosen = self._choose(seen, memory, generator, mask, noise)
+        if chosen is None:
+            seen = CheckedObservation(seen.batch, seen.given, True, False)
 
-        sent, guard = chosen, None
-        if seen.trips_fallback and guards.fallback is not None:  # It outranks the limit on change.
+        after = EpisodeState(distribution.next_state if distribution else memory, None, noise_state)
+        if guards.trim:
+            sent, guard = self._trimmed(seen, chosen, state, after, self.version)
+        elif chosen is None or seen.trips_fallback:  # It outranks the limit on change.
+            if guards.fallback is None:
+                raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
             sent, guard = guards.fallback, "fallback_action"
-        elif guards.max_change is not None and ((sent := guards.limit(chosen, state.in_force)) != chosen).any():
-            guard = "max_action_change"
-        decision = Decision(seen, chosen, sent, guard, distribution, memory, mask, generator is not None)
-        return decision, EpisodeState(distribution.next_state if distribution else memory, sent)
+        elif guards.max_change is not None and ((limited := guards.limit(chosen, state.in_force)) != chosen).any():
+            sent, guard = limited, "max_action_change"
+        else:
+            sent, guard = chosen, None
+        after.in_force = sent
+        if self._history:
+            after.memory = self._remember(memory, seen, sent)
+        explored = generator is not None
+        return Decision(seen, sent if chosen is None else chosen, sent, guard, distribution, memory, mask, explored), after
 
     def record_external_action(
-        self, obs: Any, action: Any, state: EpisodeState, mask: Any = None
+        self, obs: Any, action: Any, state: EpisodeState, mask: Any = None, *, advise: bool = False
     ) -> tuple[Decision, EpisodeState]:
         """Someone else acts. The policy still sees the observation, so that its memory has no hole."""
-        seen, sent, memory = self.check(obs), self.checked_action(action), self.fitting(state.memory)
+        seen, sent, memory = self.check(obs), self.checked_action(action), self.memory_of(state)
         decision = Decision(seen, sent, sent, None, None, memory, mask, None)
-        if self._memory_size and seen.batch is not None:
+        if advise and seen.batch is not None and not seen.trips_fallback:
+            decision.advice = self.step(obs, replace(state, acted=self.version, easing=0), None, mask)[0].sent
+        if self._history:
+            memory = self._remember(memory, seen, sent)
+        elif self._memory_size and seen.batch is not None:
             memory = self.policy.batch_distribution(seen.batch, state=memory).next_state
-        return decision, EpisodeState(memory, sent)
+        reference = self._reference(seen) if self.guards.trim else None
+        return decision, EpisodeState(memory, sent, state.noise, None if reference is None else reference[0].tolist())
+
+    def stand_by(self, obs: Any, state: EpisodeState) -> tuple[Decision, EpisodeState]:
+        """The old controller acts, once any trim has eased off, and the policy only advises."""
+        if not self.guards.trim:
+            raise UsageError(
+                "Under `release: shadow` the policy does not act. Apply your own controller's action and record it "
+                "with log_action, or run `slowloop promote` to leave shadow."
+            )
+        seen, eased = self.check(obs), EpisodeState()
+        reference = self._reference(seen)
+        wanted = None if reference is None else self.guards.layout.join(reference, _NO_CHOICES)
+        sent, guard = self._trimmed(seen, wanted, state, eased, None)
+        decision, after = self.record_external_action(obs, self.for_user(sent), state, advise=True)
+        decision.guard, after.easing = guard if seen.trips_fallback else None, eased.easing
+        return decision, after
 
     def columns(self, decision: Decision) -> dict[str, Any]:
         """The step as a trajectory file records it."""
@@ -100,7 +140,11 @@ class Controller:
             # A mask does not bind an operator or the fallback, but ingest refuses a row that goes against its own.
             if allowed[layout.split(chosen)[1][0] + [part.start for part in layout.logit_slices]].all():
                 columns["action_mask"] = allowed.tolist()
-        if decision.memory is not None:
+        if decision.guard:
+            columns[GUARD] = decision.guard
+        if decision.advice is not None:
+            columns |= {ADVICE: self.plain(decision.advice), ADVICE_VERSION: self.version}
+        if decision.memory is not None and not self._history:  # A history can be read from the rows before.
             columns["state"] = decision.memory.tolist()
         if decision.explored is None:
             return columns | {"policy_version": None}
@@ -132,16 +176,71 @@ class Controller:
     def plain(self, action: Array) -> Any:
         return to_plain(self.for_user(action))
 
-    def _draw_if_finite(
-        self, seen: CheckedObservation, memory: Array | None, generator: np.random.Generator | None, mask: Any
-    ) -> tuple[ActionDistribution, Array] | None:
-        """None if the observation cannot be read, or makes the network overflow."""
+    def memory_of(self, state: EpisodeState) -> Array | None:
+        """What the network is given beside the next observation."""
+        memory = self.fitting(state.memory)
+        if self._history and memory is not None and state.in_force is not None:  # It may have been amended since.
+            return np.asarray(self._history.with_last_action(memory[None], state.in_force)[0])
+        return memory
+
+    def _remember(self, memory: Array | None, seen: CheckedObservation, sent: Array) -> Array | None:
+        assert self._history is not None
+        return None if seen.batch is None or memory is None else self._history.next_state(memory[None], seen.batch, sent)
+
+    def _choose(
+        self,
+        seen: CheckedObservation,
+        memory: Array | None,
+        generator: np.random.Generator | None,
+        mask: Any,
+        noise: Array | None,
+    ) -> tuple[ActionDistribution | None, Array | None]:
+        """Nothing if the observation cannot be read, or makes the network overflow."""
         if seen.batch is None:
-            return None
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                distribution = self.policy.batch_distribution(seen.batch, mask=mask, state=memory)
-                chosen = distribution.choose(generator)
-                return (distribution, chosen) if math.isfinite(distribution.log_prob(chosen)[0]) else None
-        except OverflowError:
-            return None
+            return None, None
+        if seen.is_moderate and noise is None:
+            distribution = self.policy.batch_distribution(seen.batch, mask=mask, state=memory)
+            return distribution, distribution.choose(generator)
+        with contextlib.suppress(OverflowError), np.errstate(over="ignore", invalid="ignore"):
+            distribution = self.policy.batch_distribution(seen.batch, mask=mask, state=memory)
+            chosen = distribution.choose(generator) if noise is None else distribution.with_noise(noise, generator)
+            if math.isfinite(distribution.log_prob(chosen)[0]):
+                return distribution, chosen
+        return None, None
+
+    def _reference(self, seen: CheckedObservation) -> Array | None:
+        """The old controller's output, unless it is missing or outside the observation's bounds."""
+        trim, guards = self.guards.trim, self.guards
+        assert trim is not None
+        found = trim.reference_in(seen.plain(self.observation)) if seen.batch is None else trim.references(seen.batch)
+        is_sound = not seen.trips_fallback or ((found >= guards.low[trim.flat]) & (found <= guards.high[trim.flat])).all()
+        return found if is_sound else None
+
+    def _trimmed(
+        self, seen: CheckedObservation, chosen: Array | None, state: EpisodeState, after: EpisodeState, actor: int | None
+    ) -> tuple[Array, str | None]:
+        """What to send, and the last guard that changed it. Each outranks the one before. `after` gets the trim's state."""
+        guards, layout, trim, reference = self.guards, self.guards.layout, self.guards.trim, self._reference(seen)
+        assert trim is not None
+        if reference is None:
+            held = guards.fallback if guards.fallback is not None else state.in_force
+            if held is None:
+                raise DataError("The old controller's output is missing, and there is no guards.fallback_action to send.")
+            return held, "fallback_action" if guards.fallback is not None else "no_reference"
+        after.reference = reference[0].tolist()
+        if chosen is None or seen.trips_fallback:
+            return layout.join(layout.inside(reference), _NO_CHOICES), "fallback_to_old_controller"
+        starts = state.in_force is None
+        easing = EASING_STEPS if starts or state.acted != actor else state.easing
+        after.acted, after.easing = actor, max(easing - 1, 0)
+        before = layout.split(state.in_force)[0] if state.in_force is not None else reference
+        stages = {"": layout.split(chosen)[0].astype(np.float64)}
+        if easing:
+            trim_before = before - (reference if state.reference is None else np.array([state.reference]))
+            stages["easing"] = trim.eased(stages[""], reference, trim_before)
+        if guards.max_change is not None:
+            last = layout.split(guards.initial)[0] if starts and guards.initial is not None else before
+            stages["max_action_change"] = [*stages.values()][-1].clip(last - guards.max_change, last + guards.max_change)
+        stages["trim"] = layout.inside(trim.within([*stages.values()][-1], reference))
+        changed = [name for (_, old), (name, new) in pairwise(stages.items()) if (old != new).any()]
+        return layout.join(stages["trim"], _NO_CHOICES), changed[-1] if changed else None

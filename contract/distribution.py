@@ -26,6 +26,10 @@ class ActionDistribution:
         continuous, choices = self._draw(generator)
         return self.layout.join(self.layout.inside(continuous) if continuous.size else continuous, choices)
 
+    def with_noise(self, noise: Array, generator: np.random.Generator | None) -> Array:
+        """As `choose`, with the given standard normal noise on the continuous elements."""
+        return self.layout.join(self.layout.inside(self.mean + self.std * noise), self._draw(generator)[1])
+
     def mode(self) -> Array:
         return self.choose(None)
 

@@ -10,8 +10,9 @@ from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array, Box, Dict, Space, leaf_values, leaves, to_batch
+from slowloop.contract.trim import Trim
 
-SETTINGS = ("max_action_change", "initial_action", "fallback_action", "observation_low", "observation_high")
+SETTINGS = ("max_action_change", "initial_action", "fallback_action", "observation_low", "observation_high", "trim")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Guards:
     fallback: Array | None
     low: Array  # An observation outside these gets the fallback, if there is one.
     high: Array
+    trim: Trim | None = None
 
     @classmethod
     def from_settings(cls, plain: Mapping[str, Any] | None, observation: Space, action: Space) -> Self:
@@ -35,7 +37,7 @@ class Guards:
             ("observation_low", "fallback_action"),
             ("observation_high", "fallback_action"),
         ):
-            if key in given and needed not in given:
+            if key in given and needed not in given and not (needed == "fallback_action" and "trim" in given):
                 raise UsageError(f"guards.{key} does nothing without guards.{needed}. Set that too.")
         layout = ActionLayout(action)
         initial, fallback = (_action(given.get(key), layout, key) for key in ("initial_action", "fallback_action"))
@@ -44,7 +46,8 @@ class Guards:
         high = np.minimum(high, _spread(given.get("observation_high"), observation, np.inf, "observation_high"))
         if (low > high).any():
             raise UsageError("guards: no observation lies between observation_low and observation_high. Widen them.")
-        return cls(layout, _max_change(given.get("max_action_change"), action), initial, fallback, low, high)
+        trim = Trim.from_settings(given["trim"], observation, layout) if "trim" in given else None
+        return cls(layout, _max_change(given.get("max_action_change"), action), initial, fallback, low, high, trim)
 
     def accepts(self, flat_observation: Array) -> bool:
         inside = np.isfinite(flat_observation) & (flat_observation >= self.low) & (flat_observation <= self.high)
@@ -76,7 +79,10 @@ def tighter(old: Mapping[str, Any], new: Mapping[str, Any], observation: Space, 
         return np.where(np.isnan(picked), np.array(None), picked).tolist()
 
     spaces = {"max_action_change": action, "observation_low": observation, "observation_high": observation}
-    return {**old, **new} | {
+    trims: dict[str, Any] = {}
+    if "trim" in old and "trim" in new:
+        trims["trim"] = {**old["trim"], "by": limit("by", old["trim"]["by"], new["trim"]["by"], Box((1,)))}
+    return {**old, **new, **trims} | {
         key: limit(key, old[key], new[key], spaces[key]) for key in spaces.keys() & old.keys() & new.keys()
     }
 

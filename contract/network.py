@@ -6,6 +6,7 @@ import numpy as np
 
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.history import History
 from slowloop.contract.spaces import Array
 
 _FOLDABLE_DEVIATIONS = 1e4
@@ -18,6 +19,7 @@ class Network:
         self._architecture = architecture
         self._encoder = ObservationEncoder(architecture.observation)
         self._tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
+        self.history = History(architecture, tensors["action.centre"]) if architecture.history > 1 else None
         self._body = [self._layer(f"body.{index}") for index in range(len(architecture.hidden))]
         self._head = self._layer("head")
         self._activate: Callable[[Array], Array] = np.tanh if architecture.activation == "tanh" else _relu
@@ -31,7 +33,9 @@ class Network:
             self._body[0], self._scaling = (weight / std[:, None], bias - (mean / std) @ weight), None
 
     def forward(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
-        """The head's outputs and the next recurrent state, for a batch."""
+        """The head's outputs and the next recurrent state, for a batch. A history moves on only with the action."""
+        if self.history:
+            return self._embed(observations, state).dot(self._head[0]) + self._head[1], None
         hidden = self._embed(observations)
         if self._architecture.recurrent:
             state = self._remember(hidden, self._start(len(hidden)) if state is None else state)
@@ -56,8 +60,10 @@ class Network:
         """The bias is a row, since equal shapes spare numpy a broadcast."""
         return np.ascontiguousarray(self._tensors[f"{name}.weight"].T), self._tensors[f"{name}.bias"][None]
 
-    def _embed(self, observations: Array) -> Array:
+    def _embed(self, observations: Array, past: Array | None = None) -> Array:
         hidden = self._encoder.features(observations)
+        if self.history:
+            hidden = self.history.inputs_from_state(hidden, past)
         if self._scaling:
             hidden = (hidden - self._scaling[0]) / self._scaling[1]
         if (limit := self._architecture.observation_clip) is not None:

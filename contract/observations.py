@@ -36,8 +36,8 @@ class ObservationChecker:
         self._vector = (space.shape, np.dtype(space.dtype)) if isinstance(space, Box) and is_vector else None
 
     def check(self, obs: Any) -> CheckedObservation:
-        """Without a fallback action, one that cannot be read raises DataError."""
-        batch, guarded = self._moderate_vector(obs), self._guards.fallback is not None
+        """Without a fallback action or a trim, one that cannot be read raises DataError."""
+        batch, guarded = self._moderate_vector(obs), self._guards.fallback is not None or bool(self._guards.trim)
         is_moderate = batch is not None
         if batch is None:
             try:

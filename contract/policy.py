@@ -8,7 +8,7 @@ import numpy as np
 
 from slowloop.contract.bundle import MANIFEST, WEIGHTS, Bundle, Pointer
 from slowloop.contract.distribution import ActionDistribution
-from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.network import Network
 from slowloop.contract.spaces import Array, to_batch, to_user
@@ -18,8 +18,8 @@ from slowloop.contract.store import StoreLike, open_store
 class Policy:
     """Takes one observation or a batch, in the user's units, and keeps no state between calls.
 
-    `mask` has a flag for each value of each discrete choice, true where it is allowed. A recurrent policy starts an
-    episode with `state=None`; `step` returns the state to pass with the next observation.
+    `mask` has a flag for each value of each discrete choice, true where it is allowed. A policy with memory or a
+    history starts an episode with `state=None`; `step` returns the state to pass with the next observation.
     """
 
     def __init__(self, bundle: Bundle) -> None:
@@ -30,6 +30,7 @@ class Policy:
         self.layout = ActionLayout(self.action_space)
         self.network = Network(bundle.architecture, bundle.tensors)
         self._centre, self._scale = bundle.tensors["action.centre"][None], bundle.tensors["action.scale"][None]
+        self._reference, self._encoder = list(bundle.architecture.reference), ObservationEncoder(self.observation_space)
         self._std = self._scale[0] * np.exp(bundle.tensors["log_std"].astype(np.float64))
 
     @classmethod
@@ -68,11 +69,14 @@ class Policy:
         state: Any = None,
         generator: np.random.Generator | None = None,
     ) -> tuple[Any, Array | None]:
-        """As `act`, together with the next recurrent state."""
+        """As `act`, together with the next state."""
         batch, single = to_batch(self.observation_space, obs, "observation")
         distribution = self.batch_distribution(batch, mask=mask, state=state)
         actions = distribution.choose((generator or np.random.default_rng()) if explore else None)
-        return to_user(self.action_space, actions, single=single), distribution.next_state
+        next_state = distribution.next_state
+        if history := self.network.history:
+            next_state = history.next_state(self.checked_state(state, len(batch)), batch, actions)
+        return to_user(self.action_space, actions, single=single), next_state
 
     def log_prob(self, obs: Any, action: Any, *, mask: Any = None, state: Any = None) -> Any:
         batch, one_observation = to_batch(self.observation_space, obs, "observation")
@@ -96,6 +100,8 @@ class Policy:
         logits, next_state = network.forward_sequence(batch, state) if consecutive else network.forward(batch, state)
         if count := self.layout.continuous_count:
             mean, logits = self._centre + self._scale * logits[:, :count], logits[:, count:]
+            if self._reference:
+                mean += self._encoder.features(batch)[:, self._reference]
         else:
             mean = logits[:, :0]
         if mask is not None:

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 from slowloop.contract import guards as guard_rules
 from slowloop.contract import keys
+from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS
 from slowloop.contract.bundle import Bundle, BundleRef, Pointer
 from slowloop.contract.durations import parse_duration
 from slowloop.contract.errors import UsageError
 from slowloop.contract.space_specs import require_unchanged_spaces
 from slowloop.contract.store import Store, StoreLike, open_store
+
+_RELEASE_MODES = ("auto", "approve", "canary", "shadow")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class RigSettings:
     max_policy_age: float | None = None
     guards: dict[str, Any] = field(default_factory=dict)  # Where empty, those of the bundle hold.
     has_spaces: bool = False  # A store that only serves policies need not state them.
+    has_formula: bool = False
+    shadow: bool = False
+    block_steps: int = DEFAULT_BLOCK_STEPS
+    block_seconds: float | None = None
+    old_controller_share: float = 0.0
 
     @classmethod
     def from_yaml(cls, data: bytes | None) -> Self:
@@ -38,7 +46,8 @@ class RigSettings:
         guards, has_spaces = written.get("guards"), bool(written.keys() & {"observation", "action"})
         if not has_spaces and not (before and before.has_spaces):
             written |= {what: made_for[what] for what in ("observation", "action")}
-        if before or (guards or {}) != bundle.guards or any(map(_is_stray_guard, written)):
+        is_doubtful = any(map(_is_stray_guard, written)) or written.get("release", "auto") not in _RELEASE_MODES
+        if before or (guards or {}) != bundle.guards or is_doubtful or "blocks" in written:
             from slowloop.contract.settings.loading import validate_settings
 
             validate_settings(written, where)
@@ -50,14 +59,26 @@ class RigSettings:
     def tightened_by(self, other: Self, bundle: Bundle) -> Self:
         """These settings, with each guard as tight as the tighter of the two has it."""
         spaces = bundle.architecture.observation, bundle.architecture.action
-        return replace(self, guards=guard_rules.tighter(self.guards or bundle.guards, other.guards, *spaces))
+        guards = guard_rules.tighter(self.guards or bundle.guards, other.guards, *spaces)
+        return replace(self, guards=guards, shadow=self.shadow or other.shadow)
 
     @classmethod
     def _of(cls, written: Mapping[str, Any]) -> Self:
         try:
             age = parse_duration(written.get("max_policy_age"))
             guards = {key: value for key, value in (written.get("guards") or {}).items() if value is not None}
-            settings = cls(written.get("rewards", "each_step"), None if age is None else float(age), guards)
+            blocks = written.get("blocks") or {}
+            length = parse_duration(blocks.get("duration"))
+            settings = cls(
+                written.get("rewards", "each_step"),
+                None if age is None else float(age),
+                guards,
+                has_formula=written.get("reward_formula") is not None,
+                shadow=written.get("release") == "shadow",
+                block_steps=int(blocks.get("steps") or DEFAULT_BLOCK_STEPS),
+                block_seconds=None if length is None else float(length),
+                old_controller_share=float(blocks.get("old_controller") or 0),
+            )
         except (AttributeError, TypeError, ValueError) as error:
             raise UsageError(f"{keys.SETTINGS} cannot be read ({error}). `slowloop status` names the fault.") from None
         if settings.rewards not in ("each_step", "late", "episode_end"):
@@ -82,6 +103,6 @@ def _parse(data: bytes | None, where: str) -> dict[str, Any]:
 
 
 def _is_stray_guard(key: object) -> bool:
-    return key != "guards" and bool(
-        difflib.get_close_matches(str(key).lower(), ("guards", *guard_rules.SETTINGS), 1, 0.8)
+    return key not in ("guards", "release") and bool(
+        difflib.get_close_matches(str(key).lower(), ("guards", "release", *guard_rules.SETTINGS), 1, 0.8)
     )

@@ -5,7 +5,7 @@ from prefect import flow
 from slowloop.tasks.intake import find_files, merge_files, read_files, tidy_store
 from slowloop.tasks.reporting import open_run
 from slowloop.tasks.run import Outcome
-from slowloop.tasks.training import gate_policy, log_to_mlflow, release_policy, review_returns, update_policy
+from slowloop.tasks.training import gate_policy, log_to_mlflow, release_policy, review_returns, try_plant_model, update_in_model, update_policy
 
 
 @flow(name="slowloop", persist_result=False)
@@ -26,8 +26,9 @@ def run_loop(store: str, final: bool = False, force: bool = False, credentials: 
 
         ready = review_returns(run, force, after=inbox)
         while ready.due and not run.outcome.update:  # Again only after losing a race.
-            attempt = gate_policy(run, update_policy(run, ready))
-            ready = release_policy(run, attempt, force)
+            choice = try_plant_model(run, ready) if run.may_use_model else None
+            attempt = update_in_model(run, choice) if choice and choice.fitted else update_policy(run, ready, choice)
+            ready = release_policy(run, gate_policy(run, attempt), force)
 
         log_to_mlflow(run, after=ready)
     return run.outcome

@@ -1,4 +1,4 @@
-"""A head start: a policy learnt from the demonstrations."""
+"""A head start: a policy learnt from the logs."""
 
 from typing import Literal
 
@@ -12,13 +12,14 @@ from slowloop.tasks.training import log_to_mlflow, pretrain_policy
 
 @flow(name="slowloop-pretrain", persist_result=False)
 def run_pretraining(
-    store: str, method: Literal["bc", "marwil"] = "bc", credentials: list[str] | None = None
+    store: str, method: Literal["bc", "marwil", "model"] = "bc", credentials: list[str] | None = None
 ) -> Outcome:
-    """Take in the store's new files, publish a policy learnt from all demonstrations, and log to MLflow.
+    """Take in the store's new files, publish a policy learnt from the logs, and log to MLflow.
 
     Args:
         store: A folder, or s3://bucket/prefix.
-        method: bc copies every step alike; marwil favours the steps that turned out well.
+        method: bc copies every step alike; marwil favours the steps that turned out well; model improves on
+            the logs inside a model of the plant, and fails with the reasons if it cannot.
         credentials: Blocks that hold keys, such as aws-credentials/NAME or VARIABLE=secret/NAME.
     """
     with open_run(store, credentials) as run:

@@ -1,4 +1,4 @@
-"""From demonstrations to a published policy that PPO can carry on from."""
+"""From logs to a published policy that PPO can carry on from."""
 
 import time
 from dataclasses import replace
@@ -13,6 +13,7 @@ from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
 from slowloop.contract.store import Store
+from slowloop.pipeline.learning.from_logs import propose_from_logs
 from slowloop.pipeline.learning.updating import proposal_of
 from slowloop.pipeline.learning.window import files_holding, lay_out
 from slowloop.pipeline.ledger import State, tally
@@ -20,6 +21,7 @@ from slowloop.pipeline.ledger.records import Update
 from slowloop.pipeline.progress import Progress
 from slowloop.pipeline.releases.candidates import Proposal
 from slowloop.pipeline.releases.releasing import release
+from slowloop.pipeline.rescoring import rescore
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.transitions import read_states
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
@@ -27,20 +29,24 @@ from slowloop.ppo_core.imitation import Demonstrations, imitate
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.start import initial_policy
 
-Method = Literal["bc", "marwil"]
+Method = Literal["bc", "marwil", "model"]
 
 _SCALE_IN_DEVIATIONS = 4.0
 _FEWEST_STEPS_FOR_A_SCORE = 20
 
 
 def pretrain(store: WorkspaceLike, method: Method = "bc", *, run: str = "") -> Update:
-    """Learn a new policy from all demonstrations, and release it as an update would be. `run` names a flow run.
+    """Learn a new policy from the logs, and release it as an update would be. `run` names a flow run.
 
-    The result has no version if the gate held it back. With no demonstrations, this raises DataError.
+    The result has no version if the gate held it back. With nothing to learn from, this raises DataError. Where the
+    plant model cannot promise a better policy, that is a DeclinedError.
     """
     if method not in get_args(Method):
-        raise UsageError(f"There is no pretraining method {method!r}. Choose bc or marwil.")
+        raise UsageError(f"There is no pretraining method {method!r}. Choose bc, marwil or model.")
     workspace = Workspace.open(store)
+    rescore(workspace)
+    if method == "model":
+        return release(workspace, partial(propose_from_logs, workspace.store, workspace.experiment), run=run)
     return release(workspace, partial(_propose_clone, workspace.store, workspace.experiment, method), run=run)
 
 
@@ -56,7 +62,10 @@ def _propose_clone(store: Store, experiment: Experiment, method: Method, basis: 
     if method == "marwil" and not rollout.reward[demonstrations.valued].any():
         raise DataError("MARWIL weights steps by their rewards, and the demonstrations have none. Use `--method bc`.")
     architecture, tensors = initial_policy(experiment)
-    tensors, greatest_std = _scaled_for(experiment, tensors, rollout.action[rollout.trains])
+    if architecture.reference:  # A trim keeps its own units.
+        greatest_std = tensors["action.scale"] * np.exp(tensors["log_std"])
+    else:
+        tensors, greatest_std = _scaled_for(experiment, tensors, rollout.action[rollout.trains])
     learner = Learner.restore(architecture, tensors, None, seed=experiment.seed, device=experiment.device)
     metrics = imitate(
         learner,
@@ -85,7 +94,7 @@ def gather(table: Table, experiment: Experiment, state: State) -> tuple[Demonstr
     shown = states.labelled(tally.DEMONSTRATION)
     valued = shown & states.usable()
     recurrent = bool(experiment.network.recurrent)
-    rollout = lay_out(table, experiment, state, index, states, shown, valued, recurrent=recurrent)
+    rollout = lay_out(table, experiment, state, index, states, shown, valued, recurrent=recurrent, history=experiment.network.history)
     table_rows = index.row[states.place[shown]]  # In the order of the rollout's training rows.
     action, held_out = rollout.action.copy(), np.zeros(len(rollout), bool)
     action[rollout.trains] = table.read(state.parts, table_rows, ("applied_action",)).applied

@@ -30,10 +30,10 @@ def train(
     rescore(workspace)
     release = review(workspace)
     while (ready := readiness(workspace, force=force)).due:
-        from slowloop.pipeline.learning.updating import propose_update
+        from slowloop.pipeline.learning.choosing import propose_round
 
         if before_update:
             before_update(workspace)
-        if update := try_release(workspace, partial(propose_update, workspace.store, workspace.experiment)):
+        if update := try_release(workspace, partial(propose_round, workspace.store, workspace.experiment)):
             return TrainReport(ready, workspace.state.standing.current, update, release)
     return TrainReport(ready, publish(workspace), release=release)

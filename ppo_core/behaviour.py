@@ -36,7 +36,8 @@ def behaviour_log_probs(rollout: Rollout, behaviours: Behaviours, device: torch.
         for rows in in_batches(np.flatnonzero(rollout.trains & (rollout.policy_version == version)), inputs.batch_rows):
             head = outputs[rows] if network.architecture.recurrent else network(inputs[rows])
             mask = None if rollout.action_mask is None else rollout.action_mask[rows]
-            actions = Actions.encode(layout, behaviours[version][1], rollout.action[rows], mask, device)
+            tensors, reference = behaviours[version][1], inputs.references(rows)
+            actions = Actions.encode(layout, tensors, rollout.action[rows], mask, device, reference=reference)
             distribution = Distribution(layout, head, network.weights["log_std"], actions.mask)
             log_probs[rows] = distribution.log_prob(actions).cpu().numpy()
     return log_probs

@@ -34,12 +34,13 @@ class Actions:
         mask: Array | None,
         device: torch.device,
         drawn_within: Array | None = None,
+        reference: Array | float = 0.0,
     ) -> Self:
         """`drawn_within` is as in a rollout, and takes the place of the layout's bounds."""
         continuous, choices = layout.split(actions)
         low, high = (layout.low, layout.high) if drawn_within is None else drawn_within.swapaxes(0, 1)
         bound = (continuous == high).astype(np.float32) - (continuous == low)
-        scaled = (continuous - tensors["action.centre"]) / tensors["action.scale"]
+        scaled = (continuous - reference - tensors["action.centre"]) / tensors["action.scale"]
         log_scale = np.where(bound == 0, np.log(tensors["action.scale"]), 0).sum(axis=1)
         return cls(
             torch.tensor(scaled, dtype=torch.float32, device=device),

@@ -10,6 +10,8 @@ from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.networks import Encoded
+from slowloop.contract.history import History
+from slowloop.ppo_core.past import raw_inputs
 from slowloop.ppo_core.rollout import Rows
 
 BATCH_ELEMENTS = 2**22
@@ -42,10 +44,11 @@ class Inputs:
     ) -> None:
         self._obs, self._device, self._dtype = obs, device, dtype
         self._encoder = ObservationEncoder(architecture.observation)
+        self._history, self._reference = History(architecture, tensors["action.centre"]), list(architecture.reference)
         self._mean, self._std, self._clip = tensors["obs.mean"], tensors["obs.std"], architecture.observation_clip
         self.batch_rows = batch_rows(self._encoder)
         self.kept: torch.Tensor | None = None
-        if keep and not self._encoder.image_shapes and len(obs) * self._encoder.feature_count <= KEPT_ELEMENTS:
+        if keep and not self._encoder.image_shapes and len(obs) * architecture.input_size <= KEPT_ELEMENTS:
             self.kept = torch.cat([self[rows].features for rows in in_batches(np.arange(len(obs)), self.batch_rows)])
 
     def __getitem__(self, rows: Array) -> Encoded:
@@ -53,10 +56,19 @@ class Inputs:
             return Encoded(self.kept[torch.from_numpy(rows)])
         batch = self._obs[rows]
         # In float64, or a large offset would swallow the digits that matter.
-        features = (self._encoder.features(batch) - self._mean) / self._std
+        raw = raw_inputs(self._history, self._obs, rows) if self._history.lags else self._encoder.features(batch)
+        features = (raw - self._mean) / self._std
+        features[np.isnan(features)] = 0  # A sensor that older steps lack counts as being at its mean.
         if self._clip is not None:
             features = features.clip(-self._clip, self._clip)
         return Encoded(self._tensor(features), [self._tensor(image) for image in self._encoder.images(batch)])
+
+    def references(self, rows: Array | None = None) -> Array | float:
+        """What a trim's continuous actions are added to, on these rows or on all."""
+        if not self._reference:
+            return 0.0
+        parts = in_batches(np.arange(len(self._obs)) if rows is None else rows, self.batch_rows)
+        return np.nan_to_num(np.concatenate([self._encoder.features(self._obs[p])[:, self._reference] for p in parts]))
 
     def _tensor(self, values: Array) -> torch.Tensor:
         return torch.from_numpy(values).to(self._device, self._dtype)

@@ -14,6 +14,9 @@ from slowloop.ppo_core.machine import choose_device
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.optimiser import Adam
 from slowloop.ppo_core.outliers import without_wild
+from functools import partial
+from slowloop.contract.history import History
+from slowloop.ppo_core.past import raw_inputs
 from slowloop.ppo_core.quiet_features import declared_ranges, has_outgrown, is_only_noise
 from slowloop.ppo_core.rollout import Rows
 from slowloop.ppo_core.statistics import Moments, ignore_inputs, rescale_inputs
@@ -36,7 +39,7 @@ class Learner:
         }
         self.actor, self.critic = Network(architecture, policy, device), Network(architecture, critic, device)
         self.actor_optimiser, self.critic_optimiser = Adam(self.actor), Adam(self.critic)
-        self.moments = Moments(0, np.zeros(self.encoder.feature_count), np.zeros(self.encoder.feature_count))
+        self.moments = Moments(0, np.zeros(architecture.input_size), np.zeros(architecture.input_size))
         self.value_shift, self.value_scale = 0.0, 1.0  # A value is shift + scale * the critic's output.
         self.trained_steps = 0  # Real steps, each counted once. Schedules follow it.
 
@@ -108,22 +111,23 @@ class Learner:
 
         Neither network's outputs on them change, unless a feature that had hardly moved now does.
         """
-        measured = self.encoder.is_measured
+        history = History(self.architecture, self.scaling["action.centre"])
+        measured, features = history.is_measured, partial(raw_inputs, history, obs)
         # Where features are clipped, no rewritten layer could undo a change of the statistics.
         if not len(rows) or not measured.any() or self.architecture.observation_clip is not None:
             return
         first_fit, varied_before, most = self.moments.count == 0, self.moments.varies, batch_rows(self.encoder)
         for batch in in_batches(rows, most):
-            self.moments = self.moments.including(without_wild(self.encoder.features(obs[batch])))
+            self.moments = self.moments.including(without_wild(features(batch)))
         old = self.scaling["obs.mean"], self.scaling["obs.std"]
-        sample = without_wild(self.encoder.features(obs[rows[:most]]))
-        only_noise = (old[1] == 1) & is_only_noise(self.moments, declared_ranges(self.architecture.observation), sample)
+        sample = without_wild(features(rows[:most]))
+        only_noise = (old[1] == 1) & is_only_noise(self.moments, declared_ranges(self.architecture), sample)
         has_scale = measured & self.moments.varies & ~only_noise
         new = (
             np.where(measured & (self.moments.readings > 0), self.moments.mean, old[0]),
             np.where(has_scale, np.sqrt(self.moments.variance), old[1]),
         )
-        oldest = self.encoder.features(obs[np.arange(min(len(obs), most))])
+        oldest = features(np.arange(min(len(obs), most)))
         outgrown = varied_before & has_outgrown(old, new[1], oldest)
         for network in (self.actor, self.critic):
             if first_fit and not network.layer("head")[0].any():

@@ -7,7 +7,8 @@ move, of thousands of deviations, saturates the network.
 import numpy as np
 
 from slowloop.contract.encoding import ObservationEncoder
-from slowloop.contract.spaces import Array, Box, Space, leaves
+from slowloop.contract.spaces import Array, Box, leaves
+from slowloop.contract.architecture import Architecture
 from slowloop.ppo_core.outliers import FEWEST_READINGS
 from slowloop.ppo_core.statistics import Moments
 
@@ -17,13 +18,15 @@ _WIDEST_RANGE = 1e4  # Wider bounds are a way of writing "no limit".
 _GROWTH_FROM_NOISE, _GROWTH_FROM_ANYTHING = 10.0, 100.0
 
 
-def declared_ranges(space: Space) -> Array:
-    """For each feature, or 0."""
+def declared_ranges(architecture: Architecture) -> Array:
+    """For each input, or 0."""
     ranges = [np.zeros(0)]
-    for _, leaf in leaves(space):
+    for _, leaf in leaves(architecture.observation):
         count = ObservationEncoder(leaf).feature_count
         ranges.append(np.ptp(leaf.bounds(), axis=0) if count and isinstance(leaf, Box) else np.zeros(count))
-    joined = np.concatenate(ranges)
+    now, lags = np.concatenate(ranges), architecture.history - 1
+    step = np.pad(now, (0, (architecture.input_size - len(now)) // lags - len(now))) if lags else now
+    joined = np.concatenate([now, np.tile(step, lags)])
     return np.where(joined < _WIDEST_RANGE, joined, 0)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from slowloop.contract.architecture import Architecture, Tensors
-from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.spaces import Array, Space
 
 UNTRIED = "action.untried"  # Flags the head's outputs for choices that wait for the first update.
@@ -33,3 +33,66 @@ def logit_places(old: Space, new: Space) -> Array:
     shifts = before.choice_starts - after.choice_starts
     choices = zip(after.logit_slices, shifts, before.choice_counts, strict=True)
     return np.concatenate([np.zeros(0, np.int64), *(part.start + shift + np.arange(n) for part, shift, n in choices)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Rewiring:
+    old: Architecture
+    wider: Architecture
+    feature_places: Array  # For each old feature, its place among the new ones.
+
+    @property
+    def new(self) -> Architecture:
+        reference = tuple(int(self.feature_places[feature]) for feature in self.old.reference)
+        return dataclasses.replace(self.wider, reference=reference)
+
+    def policy(self, tensors: Tensors) -> Tensors:
+        count, places = ActionLayout(self.new.action).logit_count, logit_places(self.old.action, self.new.action)
+        wider = self._first_layer(tensors) | {
+            "obs.mean": self._spread(tensors["obs.mean"], 0.0),
+            "obs.std": self._spread(tensors["obs.std"], 1.0),
+        }
+        if count == len(places):
+            return wider
+        layout = ActionLayout(self.new.action)
+        first, kept = layout.continuous_count, np.isin(np.arange(count), places)
+        for name in ("head.weight", "head.bias", UNTRIED):
+            old = wider.get(name, np.zeros(len(places) + first, np.float32))
+            logits = np.zeros((count, *old.shape[1:]), np.float32)
+            logits[places] = old[first:]
+            for part in layout.logit_slices:
+                logits[part][~kept[part]] = 1 if name == UNTRIED else logits[part][kept[part]].mean(axis=0)
+            logits[~kept] += _UNTRIED_LOGIT * (name == "head.bias")
+            wider[name] = np.concatenate([old[:first], logits])
+        return wider
+
+    def learner_state(self, state: Tensors, policy: Tensors) -> Tensors:
+        """The critic and the statistics go on. The optimisers' momentum does not, as after a pause."""
+        critic = {name.removeprefix("critic."): each for name, each in state.items() if name.startswith("critic.")}
+        critic, actor = self._first_layer(critic), self.policy(policy)
+        readings = self._spread(np.broadcast_to(state["moments.count"], self.old.input_size), 0)
+        wider = state | {f"critic.{name}": each for name, each in critic.items()} | {"moments.count": readings}
+        wider |= {name: self._spread(state[name], 0.0) for name in ("moments.mean", "moments.variance")}
+        for prefix, weights in (("actor_optimiser", actor), ("critic_optimiser", critic)):
+            size = sum(each.size for name, each in weights.items() if not name.startswith(("obs.", "action.")))
+            wider |= {f"{prefix}.{name}": np.zeros(size, np.float32) for name in ("momentum", "variance")}
+            wider[f"{prefix}.steps"] = np.array([0])
+        return wider
+
+    @property
+    def _input_places(self) -> Array:
+        layout, features = ActionLayout(self.new.action), ObservationEncoder(self.new.observation).feature_count
+        first, logits = layout.continuous_count, logit_places(self.old.action, self.new.action)
+        step = np.concatenate([self.feature_places, features + np.arange(first), features + first + logits])
+        earlier = (features + lag * (features + first + layout.logit_count) + step for lag in range(self.old.history - 1))
+        return np.concatenate([self.feature_places, *earlier])
+
+    def _spread(self, values: Array, new_value: float) -> Array:
+        wider = np.full((*values.shape[:-1], self.new.input_size), new_value, values.dtype)
+        wider[..., self._input_places] = values
+        return wider
+
+    def _first_layer(self, weights: Tensors) -> Tensors:
+        name = next(name for name in ("body.0.weight", "memory.weight_ih", "head.weight") if name in weights)
+        features, images = np.split(weights[name], [self.old.input_size], axis=1)
+        return weights | {name: np.concatenate([self._spread(features, 0.0), images], axis=1)}

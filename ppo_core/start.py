@@ -12,6 +12,7 @@ from slowloop.contract.errors import UsageError
 from slowloop.contract.settings.experiment import Experiment
 from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array, Box, Dict, Discrete, Leaf, MultiBinary, MultiDiscrete, Space
+from slowloop.ppo_core.exploration import exploration_size, noise_hold, trim_of
 from slowloop.ppo_core.weights import Convolution, initial_weights, side_after, weight_shapes
 
 DEFAULT_SHARE_OF_OTHER_CHOICES = 0.2
@@ -30,6 +31,9 @@ def architecture_for(experiment: Experiment) -> Architecture:
         network.recurrent,
         network.recurrent_size,
         convolutions,
+        history=network.history,
+        reference=trim.features if (trim := trim_of(experiment)) else (),
+        noise_hold=noise_hold(experiment),
     )
     count = sum(math.prod(shape) for shape in weight_shapes(architecture, 1).values())
     if count > MAX_WEIGHTS:
@@ -50,8 +54,12 @@ def initial_policy(experiment: Experiment) -> tuple[Architecture, Tensors]:
         else:
             logits.extend(_starting_logits(leaf, actions, spreads, where))
     centre, scale, std = np.concatenate(continuous, axis=1)
+    if trim := trim_of(experiment):  # Its best action is no trim at all.
+        centre, scale = np.zeros(len(centre)), trim.by / 2
+    if (size := exploration_size(experiment)) is not None:
+        std = size
     bias = np.concatenate([np.zeros(len(centre)), *logits])
-    features = ObservationEncoder(experiment.observation).feature_count
+    features = architecture.input_size
     return architecture, initial_weights(architecture, len(bias), np.random.default_rng(experiment.seed)) | {
         "head.bias": bias.astype(np.float32),
         "log_std": np.log(std / scale).astype(np.float32),

@@ -98,9 +98,8 @@ class ActorFit:
         self._learner, self._settings, self._generator = learner, settings, generator
         self._trains, self._fresh = rollout.trains, rollout.fresh
         self._runner = fastest_runner(learner.actor, inputs, rollout, settings.sequence_length)
-        self._actions = Actions.encode(
-            learner.layout, learner.scaling, rollout.action, rollout.action_mask, learner.device, rollout.drawn_within
-        )
+        logged = rollout.action, rollout.action_mask, learner.device, rollout.drawn_within, inputs.references()
+        self._actions = Actions.encode(learner.layout, learner.scaling, *logged)
         self._parent_weights, self._parent = learner.actor.flat.clone(), self._distribution()
         parent_log_prob = self._parent.log_prob(self._actions)
         self.weight = losses.importance_weights(parent_log_prob.cpu().numpy(), behaviour_log_prob)

@@ -27,7 +27,7 @@ def initial_weights(architecture: Architecture, outputs: int, generator: np.rand
 def weight_shapes(architecture: Architecture, outputs: int) -> dict[str, tuple[int, ...]]:
     encoder = ObservationEncoder(architecture.observation)
     shapes: dict[str, tuple[int, ...]] = {}
-    width = encoder.feature_count
+    width = architecture.input_size
     for image, layers in enumerate(architecture.convolutions):
         channels, rows, columns = encoder.image_shapes[image]
         for layer, (next_channels, kernel, stride) in enumerate(layers):

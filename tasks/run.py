@@ -38,3 +38,7 @@ class Run:
     def workspace(self) -> Workspace:
         """Opened by the first task that needs it, so that a passing fault is retried."""
         return Workspace.open(self.store)
+
+    @property
+    def may_use_model(self) -> bool:
+        return self.workspace.experiment.model.use != "never"

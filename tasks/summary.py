@@ -15,6 +15,7 @@ def run_name(outcome: Outcome) -> str:
     if update and update.version and update.standing:
         version = update.version.bundle.version
         made = "pretrained" if update.version.origin == "pretrain" else f"{update.fresh_steps} steps"
+        made += " in the model" if update.version.in_model else ""
         parts.append(f"v{version}: {made}" + ("" if update.standing.current == version else ", not yet released"))
     elif update:
         parts.append("held back")
@@ -45,6 +46,7 @@ def summary(workspace: Workspace, outcome: Outcome, mlflow_link: str | None) -> 
         "Refused": [problem.describe(name) for name, record in named for problem in record.problems[:3]],
         "Warnings": warnings + [warning.describe(name) for name, record in named for warning in record.warnings],
         "Release": [f"{outcome.release.action}: {outcome.release.reason}"] if outcome.release else [],
+        "Notes": outcome.update.note.splitlines() if outcome.update else [],
         "Held back": [outcome.update.held_back] if outcome.update and outcome.update.held_back else [],
         "Accepted": accepted,
         "Half-written": [f"{name}: {record.waiting}" for name, record in named if record.waiting],

@@ -1,7 +1,8 @@
 """From fresh steps to a published policy."""
 
 import logging
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 from prefect.runtime import deployment, flow_run
 from prefect.utilities.urls import url_for
@@ -14,10 +15,13 @@ from slowloop.pipeline.releases import review
 from slowloop.pipeline.releases.candidates import Candidate, Probe
 from slowloop.pipeline.releases.gate import reason_to_hold_back
 from slowloop.pipeline.releases.publishing import publish
-from slowloop.pipeline.releases.releasing import conclude
+from slowloop.pipeline.releases.releasing import conclude, prepare
 from slowloop.tasks.reporting import alert_silences, alert_update
 from slowloop.tasks.run import Run
 from slowloop.tasks.stage import stage
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.learning.choosing import Choice
 
 logger = logging.getLogger(__name__)
 
@@ -43,11 +47,28 @@ def review_returns(run: Run, force: bool, after: object) -> Readiness:
     return run.outcome.readiness
 
 
+@stage("fit and try the plant model")
+def try_plant_model(run: Run, ready: Readiness) -> "Choice":
+    from slowloop.pipeline.learning.choosing import choose_update
+
+    workspace = run.workspace
+    return choose_update(workspace.store, workspace.experiment, workspace.state)
+
+
+@stage("update inside the plant model")
+def update_in_model(run: Run, choice: "Choice") -> Attempt:
+    from slowloop.pipeline.learning.choosing import propose_chosen
+
+    workspace = run.workspace
+    return Attempt(*prepare(workspace, partial(propose_chosen, workspace.store, workspace.experiment, choice)))
+
+
 @stage("update")
-def update_policy(run: Run, ready: Readiness) -> Attempt:
+def update_policy(run: Run, ready: Readiness, choice: "Choice | None" = None) -> Attempt:
+    """The model-free one. `choice` says why the plant model was passed over."""
     from slowloop.pipeline.learning.updating import make_candidate
 
-    return Attempt(*make_candidate(run.workspace))
+    return Attempt(*make_candidate(run.workspace, choice.use if choice else None))
 
 
 @stage("gate")
@@ -71,7 +92,7 @@ def release_policy(run: Run, attempt: Attempt, force: bool) -> Readiness:
 
 
 @stage("pretrain, gate and publish")
-def pretrain_policy(run: Run, method: Literal["bc", "marwil"], after: object) -> Readiness:
+def pretrain_policy(run: Run, method: Literal["bc", "marwil", "model"], after: object) -> Readiness:
     from slowloop.pipeline.pretraining import pretrain
 
     run.outcome.update = pretrain(run.workspace, method, run=this_flow_run())

@@ -23,6 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="sample", metavar="FILE", type=Path, help="draft the spaces and a mapping from this log"
     )
+    parser.add_argument(
+        "--carry", metavar="OLD", help="take over this store's steps and policies, with a new sensor or a wider range"
+    )
     arguments.add_overrides(parser)
 
 
@@ -50,6 +53,12 @@ def run(args: argparse.Namespace) -> None:
     if args.config:
         settings |= read_config(args.config)
     settings, where = with_overrides(settings, args.set), str(args.config or "the settings")
+    if args.carry:
+        from slowloop.cli.carrying import describe_carry
+        from slowloop.pipeline.corrections.carrying import carry_experiment
+
+        show(describe_carry(carry_experiment(store, settings, args.carry, where=where)))
+        return
     workspace = create_experiment(store, settings, where=where, comments=comments)
     needed, unit = workspace.experiment.threshold
     show([f"Made {store.url} and published policy 0.", *_first_actions(Policy.load(store))])

@@ -1,47 +1,89 @@
-"""Publish a policy learnt from demonstrations: steps that another controller or an operator chose.
+"""Make a policy from logs: improve on them inside a model of the plant, or imitate them.
 
-Those are the ingested steps that have no policy_version.
+--method model learns from every usable step, and makes no version unless its forecast is better than the logs.
+bc and marwil imitate the demonstrations: the steps with no policy_version, which a controller or an operator chose.
 """
 
 import argparse
 import json
+from typing import TYPE_CHECKING, Any
 
 from slowloop.cli import arguments
 from slowloop.cli.text import counted, show
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.learning.from_logs import DeclinedError
+    from slowloop.pipeline.workspace import Workspace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
     parser.add_argument(
         "--method",
-        choices=("bc", "marwil"),
+        choices=("bc", "marwil", "model"),
         default="bc",
-        help="bc clones every step alike (the default); marwil favours the steps that turned out well",
+        help="bc clones every step alike (the default); marwil favours the steps that turned out well; "
+        "model improves on the logs inside a model of the plant",
     )
     arguments.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from slowloop.cli.forecasts import forecast_lines
     from slowloop.cli.reports import update_lines
     from slowloop.infra.tracking import mirror_or_warn
+    from slowloop.pipeline.learning.from_logs import DeclinedError
+    from slowloop.pipeline.modelling.findings import read_findings
     from slowloop.pipeline.pretraining import pretrain
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)
-    update = pretrain(workspace, args.method)
+    try:
+        update = pretrain(workspace, args.method)
+    except DeclinedError as declined:
+        _explain(args, workspace, declined)
+        return declined.exit_status
+    findings = update.version and read_findings(workspace.store, update.version)
     if args.json:
-        summary = {
+        made = {
             "version": update.version.bundle.version if update.version else None,
-            "policy_version": workspace.state.standing.current,
-            "method": args.method,
             "held_back": update.held_back or None,
             "metrics": update.metrics,
+            "forecast": findings.forecast.as_json() if findings else None,
         }
-        print(json.dumps(summary))
+        print(json.dumps(_summary(args, workspace) | made))
+    elif findings:
+        whose = f"version {findings.forecast.version}"
+        show([*update_lines(update), "", *forecast_lines(findings.forecast, whose, workspace.experiment)])
     else:
-        show([*_score_lines(update.metrics), *update_lines(update)])
+        show([*(() if args.method == "model" else _score_lines(update.metrics)), *update_lines(update)])
     mirror_or_warn(workspace)
     return 1 if update.held_back else 0
+
+
+def _summary(args: argparse.Namespace, workspace: "Workspace") -> dict[str, Any]:
+    current = workspace.state.standing.current
+    return {"version": None, "policy_version": current, "method": args.method, "held_back": None, "metrics": {}}
+
+
+def _explain(args: argparse.Namespace, workspace: "Workspace", declined: "DeclinedError") -> None:
+    from dataclasses import asdict
+
+    from slowloop.cli.forecasts import forecast_lines, probe_lines
+
+    forecast = declined.forecast
+    if args.json:
+        why = {
+            "error": str(declined),
+            "reasons": declined.reasons,
+            "probes": {action: asdict(probe) for action, probe in declined.probes.items()},
+            "forecast": forecast and forecast.as_json() | {"version": None},
+        }
+        print(json.dumps(_summary(args, workspace) | why))
+        return
+    if forecast:
+        show([*forecast_lines(forecast, "the best policy that was found", workspace.experiment), ""])
+    show(["No version was made.", *declined.reasons, *probe_lines(declined.probes, declined.step_seconds)])
 
 
 def _score_lines(metrics: dict[str, float]) -> list[str]:

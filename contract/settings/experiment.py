@@ -13,7 +13,7 @@ from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, St
 from slowloop.contract.settings.model import Limit, ModelSettings, SignalSettings
 from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.contract.settings.releases import CanarySettings, ReleaseMode, RollbackGuardSettings
-from slowloop.contract.settings.rig import ExportFormat, GuardSettings, RewardTiming
+from slowloop.contract.settings.rig import BlockSettings, ExplorationSettings, ExportFormat, GuardSettings, RewardTiming
 from slowloop.contract.space_specs import action_space_from_spec, space_from_spec, space_to_spec
 from slowloop.contract.spaces import Space
 
@@ -33,6 +33,7 @@ class Experiment(Section):
     seed: NonNegativeInt = 0
 
     start: StartSettings = StartSettings()
+    exploration: ExplorationSettings = ExplorationSettings()
     network: NetworkSettings = NetworkSettings()
     ppo: PPOSettings = PPOSettings()
     pretrain: PretrainSettings = PretrainSettings()
@@ -58,6 +59,7 @@ class Experiment(Section):
     exports: tuple[ExportFormat, ...] = ()
 
     release: ReleaseMode = "auto"
+    blocks: BlockSettings = BlockSettings()
     canary: CanarySettings = CanarySettings()
     rollback_guard: RollbackGuardSettings | None = None
 
@@ -86,6 +88,12 @@ class Experiment(Section):
     def _signals_and_limits_are_observed(self) -> Self:
         for name in (*self.signals.setpoints, *self.signals.disturbances, *self.limits):
             self.observed(name)
+        return self
+
+    @model_validator(mode="after")
+    def _old_controller_is_known(self) -> Self:
+        if self.blocks.old_controller and self.guards.trim is None:
+            raise ValueError("blocks.old_controller needs guards.trim, which names the old controller's output")
         return self
 
     def observed(self, name: str) -> Element:

@@ -24,6 +24,7 @@ Width = Annotated[int, Field(ge=1, le=8192)]
 class NetworkSettings(Section):
     hidden: tuple[Width, ...] = (64, 64)
     activation: Activation = "tanh"
+    history: Annotated[int, Field(ge=1, le=256)] = 1
     recurrent: Recurrence | None = None
     recurrent_size: Width = 64
     convolutions: tuple[tuple[Width, Width, Width], ...] | None = None  # (channels, kernel, stride)s.

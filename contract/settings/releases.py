@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat
 
 from slowloop.contract.settings.base import Section
 
-ReleaseMode = Literal["auto", "approve", "canary"]
+ReleaseMode = Literal["auto", "approve", "canary", "shadow"]
 ErrorRate = Annotated[float, Field(gt=0, lt=0.5)]
 Episodes = Annotated[int, Field(ge=2)]
 
@@ -24,3 +24,4 @@ class RollbackGuardSettings(Section):
     min_episodes: Episodes = 3
     min_drop: NonNegativeFloat = 0.0  # In units of return.
     false_alarms: ErrorRate = 0.01  # Of versions that are as good as those before them.
+    outside_limits: Annotated[float, Field(ge=0, le=1)] = 0.1  # How much more of its time a version may spend there.

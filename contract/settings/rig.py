@@ -1,8 +1,11 @@
 """Settings that act on the rig's side."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from slowloop.contract.settings.base import Section
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS
+from slowloop.contract.settings.base import Seconds, Section
 
 RewardTiming = Literal["each_step", "late", "episode_end"]
 ExportFormat = Literal["c", "onnx", "matlab", "json"]
@@ -16,7 +19,24 @@ class GuardSettings(Section):
     fallback_action: Any = None
     observation_low: Any = None
     observation_high: Any = None
+    trim: Any = None
 
     def as_plain(self) -> dict[str, Any]:
         """Those that are set, as a bundle holds them."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+class ExplorationSettings(Section):
+    """Both have gentle defaults under `guards.trim`."""
+
+    size: PositiveFloat | tuple[PositiveFloat, ...] | None = None  # The largest standard deviation, in action units.
+    hold: Annotated[int, Field(ge=1, le=10_000)] | None = None  # Steps from one random draw to the next.
+
+
+class BlockSettings(Section):
+    """What stands in for episodes in a task that never ends."""
+
+    steps: PositiveInt = DEFAULT_BLOCK_STEPS
+    duration: Annotated[Seconds, Field(gt=0)] | None = None  # In place of `steps`.
+    settling: Annotated[float, Field(ge=0, lt=1)] = 0.25  # The share of a block after a switch that is not counted.
+    old_controller: Annotated[float, Field(ge=0, le=0.9)] = 0.0  # The share of the blocks that it plays alone.

@@ -51,7 +51,10 @@ class ActionAudit:
         """Statistical evidence. With `drawn_for_sure`, the file's writer is known to draw from the policy."""
         if not self.found.scored.any():
             return []
-        problems = [] if drawn_for_sure else self._greedy() or self._misfit()
+        # Smooth noise is known before each step, and the tests of a misfit rest on its being new.
+        policy = self._policies.get(int(self._excerpt.steps.policy_version.max()))
+        is_smooth = policy is not None and policy.bundle.architecture.noise_hold > 1
+        problems = [] if drawn_for_sure else self._greedy() or ([] if is_smooth else self._misfit())
         return problems or self._ranges().in_other_units()
 
     def _wrong_logp(self) -> tuple[Array, Array]:

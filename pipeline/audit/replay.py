@@ -10,6 +10,7 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.distribution import ActionDistribution
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import StoreError, StoreUnreachableError
+from slowloop.contract.history import steps_before
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import Array
 from slowloop.contract.store import Store
@@ -106,6 +107,13 @@ def replay(excerpt: Excerpt, policies: Policies, layout: ActionLayout) -> Replay
         size = policy.bundle.architecture.state_size
         if not size:
             run(policy, np.flatnonzero(own), None)
+            continue
+        if history := policy.network.history:
+            # Only where the excerpt has all that the rig remembered. A new version may have begun it afresh.
+            follows = excerpt.follows & own & np.roll(own, 1)
+            depth = steps_before(follows)
+            rows = np.flatnonzero(own & ((depth >= history.lags) | excerpt.begins[np.arange(count) - depth]))
+            run(policy, rows, history.logged_states(steps.obs, steps.applied, follows)[rows])
             continue
         recurrent[version] = policy
         if steps.state is not None and steps.state.shape[1] == size:

@@ -13,7 +13,12 @@ from slowloop.contract import keys
 from slowloop.contract.durations import describe_time
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
-from slowloop.pipeline.intake.comparison import Comparison, compare
+from slowloop.pipeline.intake.comparison import Comparison, compare, same_values
+from collections import Counter
+from slowloop.contract.controller import GUARD, GUARD_NAMES
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.readers import cells
+from slowloop.pipeline.readers.raw import Column
 from slowloop.pipeline.intake.lineage import Lineage, RevisionError, with_source
 from slowloop.pipeline.intake.reading import Reading, refuse
 from slowloop.pipeline.ledger import State
@@ -75,6 +80,7 @@ class _Batch:
         self._records: list[FileRecord] = []
         self._sources: dict[str, Activity] = {}
         self._touched: dict[str, str] = {}
+        self._guards: dict[int, dict[str, int]] = {}
 
     def add(self, reading: Reading) -> None:
         arrival = reading.arrival
@@ -104,7 +110,7 @@ class _Batch:
         part, tally = None, Tally()
         if self._catalog.staged:
             part, tally = append(self._table, self._state, Steps.concat(self._catalog.staged))
-        return Ingest(files=tuple(self._records), part=part, sources=self._sources, touched=self._touched, tally=tally)
+        return Ingest(files=tuple(self._records), part=part, sources=self._sources, touched=self._touched, guards=self._guards, tally=tally)
 
     def _take(self, reading: Reading, parsed: ParsedFile) -> FileRecord:
         arrival = reading.arrival
@@ -116,6 +122,7 @@ class _Batch:
         added = self._catalog.stage(
             _naming_file(steps if comparison.adds.all() else steps.take(comparison.adds), arrival.key)
         )
+        self._count_guards(steps, steps.is_step & ~comparison.known)
         self._note_sources(added, source, arrival.info.modified)
         provisional = tuple(added.row[added.line == parsed.unterminated_line].tolist())
         self._catalog.provisional_rows.update(provisional)
@@ -182,6 +189,17 @@ class _Batch:
             before = self._sources.get(name) or self._state.sources.get(name)
             if name != anonymous and version >= NO_VERSION and (before is None or before.uploaded <= uploaded):
                 self._sources[name] = Activity(uploaded=uploaded, policy_version=version)
+
+    def _count_guards(self, steps: Steps, is_new: Array) -> None:
+        """A file that names no guards shows them only as an applied action that differs."""
+        names, codes = cells.labels(Column(GUARD, steps.extras[GUARD], steps.line)) if GUARD in steps.extras else ([""], 0)
+        code = np.where(np.isin(names, GUARD_NAMES)[codes], codes, -1) + np.zeros(len(steps), np.int64)
+        if steps.applied_action is not None:
+            code[(code < 0) & ~same_values(steps.applied_action, steps.action)] = len(names)
+        rows = is_new & (code >= 0)
+        for (version, at), number in Counter(zip(steps.policy_version[rows].tolist(), code[rows].tolist(), strict=True)).items():
+            counts, name = self._guards.setdefault(version, {}), [*names, "other"][at]
+            counts[name] = counts.get(name, 0) + number
 
     def _file_of(self, row: int) -> str:
         return self._deliveries[bisect.bisect_right(self._deliveries, row, key=lambda record: record.first_row) - 1].key

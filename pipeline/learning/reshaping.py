@@ -1,6 +1,7 @@
 """Carrying what was learnt over to a network of another shape, when the `network` setting changes."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def needs_reshaping(store: Store, experiment: Experiment, basis: State, parent: 
         return False
     made = Ledger(store, until=0).read_entry(basis.versions[basis.standing.parent].entry).change
     assert isinstance(made, Create | Update)
-    then, now = made.settings["network"], experiment.network.model_dump(mode="json")
+    then, now = {"history": 1} | made.settings["network"], experiment.network.model_dump(mode="json")
     return any(then[key] != now[key] for key in then.keys() & now.keys())
 
 
@@ -36,13 +37,15 @@ def reshaped(
 ) -> tuple[Architecture, Tensors, Tensors]:
     """The parent and its critic, distilled into the new shape on the observations that the update will train on."""
     architecture, fresh = initial_policy(experiment)
+    architecture = replace(architecture, reference=parent.architecture.reference)
     seed, device = experiment.seed, experiment.device
     learnt = read_learner_state(store, basis.versions[parent.version])
     teacher = Learner.restore(parent.architecture, parent.tensors, learnt, seed=seed, device=device)
     kept = {name: parent.tensors[name] for name in ("log_std", "action.centre", "action.scale")}
     student = Learner.restore(architecture, fresh | kept, None, seed=seed, device=device)
     recurrent = bool(architecture.recurrent or parent.architecture.recurrent)
-    rollout = build_window(Table(store, experiment), experiment, basis, recurrent=recurrent).rollout
+    history = max(architecture.history, parent.architecture.history)
+    rollout = build_window(Table(store, experiment), experiment, basis, recurrent=recurrent, history=history).rollout
     progress = Progress(f"Carrying version {parent.version} over to the new network")
     kl = distil(student, teacher, rollout, experiment.pretrain, experiment.ppo, np.random.default_rng(seed), progress)
     logger.info(

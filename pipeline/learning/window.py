@@ -14,6 +14,8 @@ from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import StepStates, interpret
 from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
+from slowloop.contract.history import steps_before
+from slowloop.ppo_core.past import RowsWithPast
 from slowloop.ppo_core.rollout import Rollout
 
 
@@ -24,7 +26,7 @@ class Window:
     files: tuple[str, ...]  # Where its fresh steps came from.
 
 
-def build_window(table: Table, experiment: Experiment, state: State, *, recurrent: bool) -> Window:
+def build_window(table: Table, experiment: Experiment, state: State, *, recurrent: bool, history: int = 1) -> Window:
     """The fresh steps, and those of the rounds before them that `ppo.window` reaches."""
     rounds = experiment.ppo.window
     rows = (state.rounds[-rounds] if len(state.rounds) >= rounds else 0, state.row_count)
@@ -32,7 +34,7 @@ def build_window(table: Table, experiment: Experiment, state: State, *, recurren
     states = interpret(index, state.marks)
     trains = states.labelled(tally.FRESH, tally.TRAINED) & (states.ready_row >= rows[0])
     fresh = states.labelled(tally.FRESH)
-    rollout = lay_out(table, experiment, state, index, states, trains, fresh, recurrent=recurrent)
+    rollout = lay_out(table, experiment, state, index, states, trains, fresh, recurrent=recurrent, history=history)
     return Window(rollout, rows, files_holding(state, index.row[states.place[fresh]]))
 
 
@@ -46,6 +48,7 @@ def lay_out(
     fresh: Array,
     *,
     recurrent: bool,
+    history: int = 1,
 ) -> Rollout:
     """The steps of `meaning` that `trains` selects, with the rows that they need as context."""
     needed = np.zeros(len(index), bool)
@@ -54,6 +57,8 @@ def lay_out(
     needed[successors[successors != ABSENT]] = True
     if recurrent:
         needed[meaning.place[_history(table, state, index, meaning, trains)]] = True
+    if history > 1:
+        needed[meaning.place[_shortly_before(trains, index, meaning, history - 1)]] = True
     [(_, key)] = identities(index)
     places = np.flatnonzero(needed)
     # After a truncated step, its closing row comes before any step that wrongly carries the episode on.
@@ -65,11 +70,11 @@ def lay_out(
         return np.asarray(column[places])
 
     followed = np.append(by_row(meaning.successor, ABSENT)[:-1] == places[1:], False)[: len(places)]
-    rows, columns = index.row[places], ("action", "action_mask", *(("state",) if recurrent else ()))
+    rows, columns = index.row[places], ("action", "action_mask", *(("state",) if recurrent else ()), *["applied_action"] * (history > 1))
     values, obs = read_streaming(table, experiment, state.parts, rows, columns)
     time_unit = experiment.ppo.time_unit
     return Rollout(
-        obs=obs,
+        obs=RowsWithPast(obs, values.applied, steps_before(np.append(False, followed[:-1]))) if history > 1 else obs,
         action=values.action,
         reward=np.nan_to_num(by_row(meaning.reward, 0.0)),
         terminated=by_row(meaning.terminated, False),
@@ -88,6 +93,16 @@ def files_holding(state: State, rows: Array) -> tuple[str, ...]:
     deliveries = state.deliveries()
     places = np.unique(np.searchsorted([record.first_row for record in deliveries], rows, side="right") - 1)
     return tuple(dict.fromkeys(deliveries[place].key for place in places.tolist()))
+
+
+def _shortly_before(trains: Array, index: Steps, states: StepStates, lags: int) -> Array:
+    """The steps that a history reaches from those that train."""
+    usable = index.observed[states.place] & ~states.labelled(tally.RETRACTED)
+    leads_on = np.append(states.successor[:-1] == states.place[1:], False) & usable
+    rows = np.flatnonzero(trains)
+    depth = np.minimum(steps_before(np.append(False, leads_on[:-1]))[rows], lags)
+    covering = np.bincount(rows - depth, minlength=len(trains)) - np.bincount(rows, minlength=len(trains))
+    return np.asarray(np.cumsum(covering) > 0)
 
 
 def _history(table: Table, state: State, index: Steps, states: StepStates, trains: Array) -> Array:

@@ -13,8 +13,8 @@ from slowloop.pipeline.problems import Problem
 LEDGER_FORMAT = 2
 
 Outcome = Literal["accepted", "duplicate", "quarantined", "waiting"]
-Origin = Literal["initial", "ppo", "pretrain", "import", "external", "model"]
-ReleaseAction = Literal["promote", "withdraw", "rollback", "pause", "resume"]
+Origin = Literal["initial", "ppo", "pretrain", "import", "external"]
+ReleaseAction = Literal["promote", "withdraw", "rollback", "pause", "resume", "shadow"]
 RowRange = tuple[int, int]  # Start, and one past the end.
 
 
@@ -91,6 +91,19 @@ class Marks(Record, frozen=True, kw_only=True):
     scoring: Scoring | None = None  # Without one, the logged rewards count.
 
 
+class ModelUse(Record, frozen=True, kw_only=True):
+    """Whether a version was trained inside the plant model, and why."""
+
+    used: bool
+    reason: str
+    error: float | None = None  # On the fresh steps, as a share of the error of "no change".
+    forecast: tuple[float, float, float] | None = None  # Of the reward for a step: low, likeliest and high.
+
+    @property
+    def sentence(self) -> str:
+        return f"{'It was trained inside the plant model' if self.used else 'The update was model-free'}. {self.reason}"
+
+
 class Version(Record, frozen=True, kw_only=True):
     bundle: BundleRef
     origin: Origin
@@ -103,6 +116,11 @@ class Version(Record, frozen=True, kw_only=True):
     artifacts: dict[str, str] = {}  # The checksums of further files beside the bundle, by name.
     carried: bool = False  # It was made in another store, and rewritten for this one's spaces.
     reward_formula: str = ""  # The one that it learnt under.
+    model: ModelUse | None = None  # None under `model.use: never`.
+
+    @property
+    def in_model(self) -> bool:
+        return self.model is not None and self.model.used
 
 
 class ReleaseState(Record, frozen=True, kw_only=True):
@@ -113,6 +131,7 @@ class ReleaseState(Record, frozen=True, kw_only=True):
     candidate: int | None = None  # Trained, and not released.
     canary_share: float = 0.0  # Of episodes, for the candidate.
     paused: bool = False
+    left_shadow: bool = False  # It counts only under `release: shadow`.
 
 
 class Carry(Record, frozen=True, kw_only=True):
@@ -142,6 +161,7 @@ class Ingest(Change, frozen=True, kw_only=True, tag="ingest"):
     files: tuple[FileRecord, ...] = ()
     part: Part | None = None
     sources: dict[str, Activity] = {}
+    guards: dict[int, dict[str, int]] = {}  # How many of its new steps each guard changed, by version.
     touched: dict[str, str] = {}
     vanished: tuple[str, ...] = ()  # Files that were waiting, and are gone.
     restored: tuple[FileRecord, ...] = ()  # Retracted rows of these files, added again.
@@ -209,8 +229,9 @@ def format_of(change: AnyChange) -> int:
     """The oldest format that holds it, so that an older slowloop is turned away only where it would go wrong."""
     is_carried = isinstance(change, Create) and bool(change.inherited)
     is_gridded = isinstance(change, Ingest) and any(record.edge and record.rows for record in change.files)
-    is_modelled = isinstance(change, Update) and change.version is not None and change.version.origin == "model"
-    return 2 if is_carried or is_gridded or is_modelled or isinstance(change, Rescore) else 1
+    is_modelled = isinstance(change, Update) and change.version is not None and change.version.in_model
+    is_later_kind = isinstance(change, Rescore) or (isinstance(change, Release) and change.action == "shadow")
+    return 2 if is_carried or is_gridded or is_modelled or is_later_kind else 1
 
 
 Standing = ReleaseState  # Its released name.

@@ -1,5 +1,6 @@
 """An experiment as the ledger's entries leave it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -40,6 +41,7 @@ class State(msgspec.Struct, kw_only=True):
     earlier_files: list[FileRecord] = []  # Those that added rows, and whose key was then read again.
     sources: dict[str, Activity] = {}  # Only those that name themselves.
     refusals: int = 0
+    guards: dict[int, dict[str, int]] = {}  # How many actions each guard changed, by version.
     marks: Marks = Marks()
     tally: Tally = msgspec.field(default_factory=Tally)
 
@@ -136,6 +138,8 @@ class State(msgspec.Struct, kw_only=True):
             self.files[key] = replace(self.files[key], fingerprint=fingerprint)
         self.earlier_files += change.restored
         self.sources.update(change.sources)
+        for version, counts in change.guards.items():
+            self.guards[version] = dict(Counter(self.guards.get(version)) + Counter(counts))
         if change.overdue_before is not None:
             self.marks = replace(self.marks, overdue_before=change.overdue_before)
 

@@ -43,8 +43,10 @@ def _between(before: Array, after: Array) -> str | None:
     )
     if low <= new_high and new_low <= high:
         return None
-    if min(len(np.unique(before)), len(np.unique(after))) < _FEWEST_LEVELS:  # A setpoint may go anywhere.
-        return None
+    for side in (before, after):  # A setpoint may go anywhere, and a machine that stops rests on one value.
+        counts = np.unique(side, return_counts=True)[1]
+        if len(counts) < _FEWEST_LEVELS or counts.max() > len(side) / 3:
+            return None
     moves, new_moves = np.abs(np.diff(before)), np.abs(np.diff(after))
     if abs(after[0] - before[-1]) < _ABRUPT * min(np.quantile(moves, 0.9), np.quantile(new_moves, 0.9)):
         return None

@@ -16,7 +16,7 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.ledger.records import Origin, RowRange, Update, Version
+from slowloop.pipeline.ledger.records import ModelUse, Origin, RowRange, Update, Version
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.releases.standing import offered
 from slowloop.pipeline.workspace import Workspace
@@ -49,6 +49,7 @@ class Proposal:
     fresh_steps: int = 0
     files: tuple[str, ...] = ()
     note: str = ""
+    model: ModelUse | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def store_proposal(store: Store, experiment: Experiment, basis: State, proposal:
     for name, data in proposal.artifacts.items():
         store.write(f"{version.bundle.folder}/{ARTIFACTS}/{name}", data)
     checksums = {name: sha256(data) for name, data in proposal.artifacts.items()}
-    version = replace(version, rows=proposal.rows, artifacts=checksums)
+    version = replace(version, rows=proposal.rows, artifacts=checksums, model=proposal.model)
     return Candidate(basis, version, proposal.metrics, proposal.fresh_steps, proposal.files, proposal.note)
 
 
@@ -103,7 +104,7 @@ def store_version(
         rows=rows,
         real_steps=basis.tally.accepted,
         reward_formula=basis.marks.scoring.formula
-        if basis.marks.scoring and origin in ("ppo", "pretrain", "model")
+        if basis.marks.scoring and origin in ("ppo", "pretrain")
         else "",
     )
 

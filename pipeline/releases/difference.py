@@ -53,13 +53,17 @@ def _recent_steps(workspace: Workspace) -> Steps:
         parts = state.parts[-len(parts) - 1 :]
     index = table.index(parts)
     rows = index.row[index.is_step & index.observed & ~is_retracted(index.row, state.marks)][-count:]
-    steps = table.read(state.parts, rows, ("obs", "action_mask"))
+    steps = table.read(state.parts, rows, ("obs", "action_mask", "applied_action"))
     return steps.take(np.lexsort((steps.step, steps.episode, steps.source)))
 
 
 def _distribution(policy: Policy, steps: Steps) -> ActionDistribution:
     """A recurrent policy starts each stretch of an episode from its initial state."""
     starts = np.flatnonzero((np.diff(steps.step) != 1) | (np.diff(steps.episode) != 0) | (np.diff(steps.source) != 0))
+    if history := policy.network.history:
+        follows = ~np.isin(np.arange(len(steps)), [0, *(starts + 1)])
+        state = history.logged_states(steps.obs, steps.applied, follows)
+        return policy.batch_distribution(steps.obs, mask=steps.action_mask, state=state)
     stretches = (steps.take(rows) for rows in np.split(np.arange(len(steps)), starts + 1))
     parts = [policy.batch_distribution(part.obs, mask=part.action_mask, consecutive=True) for part in stretches]
     mean, logits = np.concatenate([part.mean for part in parts]), np.concatenate([part.logits for part in parts])

@@ -9,7 +9,9 @@ from slowloop.pipeline.ledger.records import Update
 from slowloop.pipeline.releases.candidates import Candidate, Probe, Proposal, commit_candidate, store_proposal
 from slowloop.pipeline.releases.gate import reason_to_hold_back, require_workable
 from slowloop.pipeline.releases.publishing import publish
+from dataclasses import replace
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.exploration import exploring_as_set
 
 Propose = Callable[[State], Proposal]  # Learns from the table as that ledger state has it.
 
@@ -33,6 +35,9 @@ def prepare(workspace: Workspace, propose: Propose) -> tuple[Candidate, Probe]:
     require_workable(workspace.experiment)  # Before the work, which may be long.
     proposal = propose(basis := workspace.state)
     require_workable(workspace.experiment, proposal.architecture)
+    if proposal.origin in ("ppo", "pretrain"):
+        architecture, tensors = exploring_as_set(workspace.experiment, proposal.architecture, proposal.tensors)
+        proposal = replace(proposal, architecture=architecture, tensors=tensors)
     return store_proposal(workspace.store, workspace.experiment, basis, proposal), proposal.probe
 
 

@@ -1,0 +1,42 @@
+"""A forecast, and the probe that would allow one, as lines of text."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from slowloop.cli.text import columns, counted, number, roughly
+from slowloop.contract.settings import Experiment
+from slowloop.pipeline.modelling.findings import Forecast
+
+if TYPE_CHECKING:
+    from slowloop.ppo_core.plant_model import Probe
+
+_VERDICTS = {
+    "better": "Verdict: better. The whole range lies above what the logs earned.",
+    "worse": "Verdict: worse. The whole range lies below what the logs earned.",
+    "unknown": "Verdict: unknown.",
+}
+
+
+def forecast_lines(forecast: Forecast, whose: str, experiment: Experiment) -> list[str]:
+    reward, outside = forecast.reward_per_step, forecast.outside_limits
+    span = f"({number(reward.low)} to {number(reward.high)})"
+    rows = [["mean for a step", "logged", "forecast", ""], ["reward", number(reward.logged), number(reward.forecast), span]]
+    rows += [[name, number(part.logged), number(part.forecast), ""] for name, part in forecast.parts.items()]
+    if experiment.limits:
+        shares = ("-" if share is None else f"{share:.1%}" for share in (outside.logged, outside.forecast))
+        rows.append([f"{', '.join(experiment.limits)} outside the limits", *shares, ""])
+    return [
+        f"Forecast for {whose}, with no dither, from {counted(forecast.steps, 'logged step')}:",
+        *columns(rows, left=1),
+        _VERDICTS[forecast.verdict],
+    ]
+
+
+def probe_lines(probes: "Mapping[str, Probe]", step_seconds: float | None) -> list[str]:
+    """How long each takes on this plant, if the logs have dates."""
+    return [
+        f"For {action}, that is {roughly(probe.hold * step_seconds)} for each draw, and "
+        f"{roughly(probe.steps * step_seconds)} in all."
+        for action, probe in probes.items()
+        if step_seconds
+    ]

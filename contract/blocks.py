@@ -1,0 +1,13 @@
+"""A task that never ends is compared in blocks. This says which block a step is in, and who plays it."""
+
+import random
+
+DEFAULT_BLOCK_STEPS = 120
+
+
+def takes_turn(share: float, block: int, salt: str) -> bool:
+    """True for that share of the blocks, evenly spread. Chance orders each pair, so that no daily cycle takes sides."""
+    pair, place = divmod(block, 2)
+    place ^= random.Random(f"{salt} {pair}").getrandbits(1)
+    turn = 2 * pair + place
+    return int((turn + 1) * share) > int(turn * share)

@@ -1,0 +1,87 @@
+"""What is kept of the plant model beside a version that was trained in it. These names are a stored format.
+
+Values are in the user's units, and None stands for one that is not a number. Reading them needs no torch.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from slowloop.contract.errors import require_known_format
+from slowloop.contract.store import Store
+from slowloop.pipeline.ledger.records import Version
+from slowloop.pipeline.releases.candidates import read_artifact
+
+FINDINGS_FORMAT = 1
+MODEL_FILE = "plant_model.safetensors"
+FINDINGS_FILE = "plant_model.json"
+
+Series = list[float | None]  # From one step ahead on.
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    logged: float
+    forecast: float | None
+
+
+class RewardRange(Comparison, frozen=True):
+    low: float | None
+    high: float | None
+
+
+class Forecast(msgspec.Struct, frozen=True):
+    """What a version would have earned on the logged stretches, beside what was earned."""
+
+    version: int
+    verdict: Literal["better", "worse", "unknown"]
+    reward_per_step: RewardRange
+    outside_limits: Comparison  # Shares of the steps.
+    reasons: list[str]
+    parts: dict[str, Comparison]  # Means for a step, such as "error of outlet" and "travel of valve".
+    steps: int  # That it rests on.
+
+    def as_json(self) -> dict[str, Any]:
+        """What `slowloop forecast --json` prints."""
+        plain = msgspec.to_builtins(self)
+        return {key: plain[key] for key in ("version", "verdict", "reward_per_step", "outside_limits", "reasons")}
+
+
+class Trend(msgspec.Struct, frozen=True):
+    """A stretch that the model was not fitted to, predicted from its first observation and the applied actions."""
+
+    logged: Series
+    predicted: Series
+
+
+class StepResponse(msgspec.Struct, frozen=True):
+    """To a step of one unit: the mean of the model's members, and the least and the greatest of them."""
+
+    mean: Series
+    low: Series
+    high: Series
+
+
+class Prediction(msgspec.Struct, frozen=True):
+    """What the model makes of one observation."""
+
+    error: Series  # Root mean square, on held-out steps.
+    error_of_no_change: Series
+    trends: list[Trend]
+    step_responses: dict[str, StepResponse]  # By action.
+
+
+class Findings(msgspec.Struct, frozen=True):
+    format: int
+    forecast: Forecast
+    history: int  # How many observations the model reads.
+    step_seconds: float | None
+    observations: dict[str, Prediction]
+
+
+def read_findings(store: Store, version: Version) -> Findings | None:
+    """None unless it was trained inside the plant model."""
+    if FINDINGS_FILE not in version.artifacts:
+        return None
+    plain = msgspec.json.decode(read_artifact(store, version, FINDINGS_FILE))
+    require_known_format(f"{FINDINGS_FILE} of version {version.bundle.version}", plain.get("format"), FINDINGS_FORMAT)
+    return msgspec.convert(plain, Findings)

@@ -1,0 +1,63 @@
+"""The table's usable steps, as the plant model reads them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slowloop.contract.errors import DataError
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array, all_finite
+from slowloop.contract.store import Store
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.transitions import Transitions, read_states
+from slowloop.ppo_core.plant_model import Log, Plant, chosen_steps
+
+_DATES = (3e8, 5e9)  # The years 1979 to 2128, in seconds. Other times are in a unit that no file states.
+
+
+@dataclass(frozen=True)
+class LoggedSteps:
+    log: Log
+    obs: Array  # In the observation's own space.
+    rows: Array  # In the table.
+    fresh_rows: Array  # Of all fresh steps, even those that `model.max_steps` leaves out.
+    step_seconds: float | None
+
+
+def read_logged_steps(store: Store, experiment: Experiment, state: State) -> LoggedSteps:
+    """Whoever acted, up to `model.max_steps` of them. Raises DataError if there are too few."""
+    plant, table = Plant.of(experiment), Table(store, experiment)
+    index, states = read_states(table, state)
+    steps = np.flatnonzero(states.usable())
+    if not len(steps):
+        raise DataError(_why_no_steps(store, lack_rewards=bool(states.usable(need_reward=False).any())))
+    steps = steps[chosen_steps(states.ready_row[steps], experiment.model.max_steps)]
+    transitions = Transitions(table, experiment, state, index, states, steps)
+    obs, next_obs = transitions.observations()
+    whole = all_finite(experiment.observation, obs) & all_finite(experiment.observation, next_obs)
+    if not whole.all():  # Steps from before a sensor was added.
+        steps, obs = steps[whole], obs[whole]
+        transitions = Transitions(table, experiment, state, index, states, steps)
+    fresh = states.labelled(tally.FRESH)
+    log = Log.of(plant, transitions, experiment.model.max_steps, fresh[steps])
+    return LoggedSteps(log, obs, transitions.logged.row, index.row[states.place[fresh]], _step_seconds(transitions))
+
+
+def _why_no_steps(store: Store, *, lack_rewards: bool) -> str:
+    if lack_rewards:
+        return (
+            "No logged step has a reward, so nothing says what good control is. Put a reward_formula in "
+            'experiment.yaml, such as "-abs(next.level - setpoint)".'
+        )
+    return (
+        f"{store.url} has no steps that a plant model could be fitted to. Put logs in its inbox/ and run "
+        "`slowloop ingest`, or take them from where they lie with `slowloop ingest --from PATH`."
+    )
+
+
+def _step_seconds(transitions: Transitions) -> float | None:
+    time = transitions.logged.time
+    is_date = (time[1:] > _DATES[0]) & (time[1:] < _DATES[1])
+    gaps = np.diff(time)[is_date & ~transitions.starts[1:]]
+    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None
