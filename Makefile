@@ -50,7 +50,7 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing slowloop and its test tools into .venv. The first time takes a few minutes."
-	$(INSTALL) --editable '.[dev,dask,aws]'
+	$(INSTALL) --editable '.[dev,dask,aws,opcua]'
 	@touch $@ .venv/.core
 
 .venv/.bench: pyproject.toml constraints.txt | $(BIN)/pip

@@ -20,7 +20,10 @@ _VERDICTS = {
 def forecast_lines(forecast: Forecast, whose: str, experiment: Experiment) -> list[str]:
     reward, outside = forecast.reward_per_step, forecast.outside_limits
     span = f"({number(reward.low)} to {number(reward.high)})"
-    rows = [["mean for a step", "logged", "forecast", ""], ["reward", number(reward.logged), number(reward.forecast), span]]
+    rows = [
+        ["mean for a step", "logged", "forecast", ""],
+        ["reward", number(reward.logged), number(reward.forecast), span],
+    ]
     rows += [[name, number(part.logged), number(part.forecast), ""] for name, part in forecast.parts.items()]
     if experiment.limits:
         shares = ("-" if share is None else f"{share:.1%}" for share in (outside.logged, outside.forecast))

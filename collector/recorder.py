@@ -169,9 +169,13 @@ class Recorder:
                 "them out of an episode's first step. If you meant to go on with an episode, check the workdir."
             )
 
-    def _add_step(self, episode: Episode, columns: Row, state: EpisodeState, train: bool, time: Any, extra: Any) -> None:
+    def _add_step(
+        self, episode: Episode, columns: Row, state: EpisodeState, train: bool, time: Any, extra: Any
+    ) -> None:
         episode.keep(state)
-        columns = columns | extra_columns(extra) | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
+        columns = (
+            columns | extra_columns(extra) | {"train": bool(train) and columns["train"], "time": _time(episode, time)}
+        )
         self.journal.add_step(episode, columns)
 
     def _controller(self, episode: Episode) -> Controller:

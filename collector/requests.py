@@ -13,7 +13,19 @@ from slowloop.contract.spaces import to_plain
 Message = dict[str, Any]
 
 _SWITCHES = ("terminated", "truncated", "new_episode", "explore", "train", "peek", "sync")
-KEYS = ("obs", "reward", "log_action", "applied_action", "mask", "time", "step", "episode", "request_id", "extra", *_SWITCHES)
+KEYS = (
+    "obs",
+    "reward",
+    "log_action",
+    "applied_action",
+    "mask",
+    "time",
+    "step",
+    "episode",
+    "request_id",
+    "extra",
+    *_SWITCHES,
+)
 
 _STEP_OPTIONS = ("reward", "train", "mask", "applied_action", "time", "new_episode", "episode", "request_id", "extra")
 

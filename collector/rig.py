@@ -129,7 +129,9 @@ class Collector:
         def change(recorder: Recorder) -> Row:
             if new_episode:
                 recorder.abandon(Feedback())
-            return recorder.log_action(obs, action, Feedback(reward, applied_action), train=train, mask=mask, time=time, extra=extra)
+            return recorder.log_action(
+                obs, action, Feedback(reward, applied_action), train=train, mask=mask, time=time, extra=extra
+            )
 
         self._keep(self._session.record(change, episode, request_id, ("log", obs, action, reward), drives=True))
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.distribution import ActionDistribution
-from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.dither import next_noise
-from slowloop.contract.trim import EASING_STEPS
+from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.guards import Guards
 from slowloop.contract.observations import CheckedObservation, ObservationChecker, batch_of_one
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import Array, to_plain, to_user
+from slowloop.contract.trim import EASING_STEPS
 
 GUARD, ADVICE, ADVICE_VERSION = "guard", "advice", "advice_version"  # Columns that a rig adds.
 GUARD_NAMES = ("max_action_change", "trim", "easing", "fallback_action", "fallback_to_old_controller", "no_reference")
@@ -99,7 +99,9 @@ class Controller:
         if self._history:
             after.memory = self._remember(memory, seen, sent)
         explored = generator is not None
-        return Decision(seen, sent if chosen is None else chosen, sent, guard, distribution, memory, mask, explored), after
+        return Decision(
+            seen, sent if chosen is None else chosen, sent, guard, distribution, memory, mask, explored
+        ), after
 
     def record_external_action(
         self, obs: Any, action: Any, state: EpisodeState, mask: Any = None, *, advise: bool = False
@@ -185,7 +187,9 @@ class Controller:
 
     def _remember(self, memory: Array | None, seen: CheckedObservation, sent: Array) -> Array | None:
         assert self._history is not None
-        return None if seen.batch is None or memory is None else self._history.next_state(memory[None], seen.batch, sent)
+        return (
+            None if seen.batch is None or memory is None else self._history.next_state(memory[None], seen.batch, sent)
+        )
 
     def _choose(
         self,
@@ -213,11 +217,18 @@ class Controller:
         trim, guards = self.guards.trim, self.guards
         assert trim is not None
         found = trim.reference_in(seen.plain(self.observation)) if seen.batch is None else trim.references(seen.batch)
-        is_sound = not seen.trips_fallback or ((found >= guards.low[trim.flat]) & (found <= guards.high[trim.flat])).all()
+        is_sound = (
+            not seen.trips_fallback or ((found >= guards.low[trim.flat]) & (found <= guards.high[trim.flat])).all()
+        )
         return found if is_sound else None
 
     def _trimmed(
-        self, seen: CheckedObservation, chosen: Array | None, state: EpisodeState, after: EpisodeState, actor: int | None
+        self,
+        seen: CheckedObservation,
+        chosen: Array | None,
+        state: EpisodeState,
+        after: EpisodeState,
+        actor: int | None,
     ) -> tuple[Array, str | None]:
         """What to send, and the last guard that changed it. Each outranks the one before. `after` gets the trim's state."""
         guards, layout, trim, reference = self.guards, self.guards.layout, self.guards.trim, self._reference(seen)
@@ -225,7 +236,9 @@ class Controller:
         if reference is None:
             held = guards.fallback if guards.fallback is not None else state.in_force
             if held is None:
-                raise DataError("The old controller's output is missing, and there is no guards.fallback_action to send.")
+                raise DataError(
+                    "The old controller's output is missing, and there is no guards.fallback_action to send."
+                )
             return held, "fallback_action" if guards.fallback is not None else "no_reference"
         after.reference = reference[0].tolist()
         if chosen is None or seen.trips_fallback:
@@ -240,7 +253,9 @@ class Controller:
             stages["easing"] = trim.eased(stages[""], reference, trim_before)
         if guards.max_change is not None:
             last = layout.split(guards.initial)[0] if starts and guards.initial is not None else before
-            stages["max_action_change"] = [*stages.values()][-1].clip(last - guards.max_change, last + guards.max_change)
+            stages["max_action_change"] = [*stages.values()][-1].clip(
+                last - guards.max_change, last + guards.max_change
+            )
         stages["trim"] = layout.inside(trim.within([*stages.values()][-1], reference))
         changed = [name for (_, old), (name, new) in pairwise(stages.items()) if (old != new).any()]
         return layout.join(stages["trim"], _NO_CHOICES), changed[-1] if changed else None

@@ -11,7 +11,9 @@ import numpy as np
 from slowloop.contract.spaces import Array
 
 
-def next_noise(state: list[float] | None, hold: int, count: int, generator: np.random.Generator) -> tuple[Array, list[float]]:
+def next_noise(
+    state: list[float] | None, hold: int, count: int, generator: np.random.Generator
+) -> tuple[Array, list[float]]:
     """[1, count] noise, and the next state: the steps since the last draw, that draw and the one after it."""
     if state is None or len(state) != 1 + 2 * count:
         state = [0, *generator.standard_normal(2 * count).tolist()]

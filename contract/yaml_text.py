@@ -6,11 +6,11 @@ import textwrap
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
 
 from slowloop.contract.errors import UsageError
 from slowloop.contract.text import decode

@@ -5,7 +5,15 @@ from prefect import flow
 from slowloop.tasks.intake import find_files, merge_files, read_files, tidy_store
 from slowloop.tasks.reporting import open_run
 from slowloop.tasks.run import Outcome
-from slowloop.tasks.training import gate_policy, log_to_mlflow, release_policy, review_returns, try_plant_model, update_in_model, update_policy
+from slowloop.tasks.training import (
+    gate_policy,
+    log_to_mlflow,
+    release_policy,
+    review_returns,
+    try_plant_model,
+    update_in_model,
+    update_policy,
+)
 
 
 @flow(name="slowloop", persist_result=False)

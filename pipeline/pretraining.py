@@ -94,7 +94,9 @@ def gather(table: Table, experiment: Experiment, state: State) -> tuple[Demonstr
     shown = states.labelled(tally.DEMONSTRATION)
     valued = shown & states.usable()
     recurrent = bool(experiment.network.recurrent)
-    rollout = lay_out(table, experiment, state, index, states, shown, valued, recurrent=recurrent, history=experiment.network.history)
+    rollout = lay_out(
+        table, experiment, state, index, states, shown, valued, recurrent=recurrent, history=experiment.network.history
+    )
     table_rows = index.row[states.place[shown]]  # In the order of the rollout's training rows.
     action, held_out = rollout.action.copy(), np.zeros(len(rollout), bool)
     action[rollout.trains] = table.read(state.parts, table_rows, ("applied_action",)).applied

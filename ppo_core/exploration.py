@@ -33,7 +33,9 @@ def exploration_size(experiment: Experiment) -> Array | None:
     return np.broadcast_to(np.array(size), count).copy()
 
 
-def exploring_as_set(experiment: Experiment, architecture: Architecture, tensors: Tensors) -> tuple[Architecture, Tensors]:
+def exploring_as_set(
+    experiment: Experiment, architecture: Architecture, tensors: Tensors
+) -> tuple[Architecture, Tensors]:
     # Smooth noise would pile up in a policy that adds to its own last action, as one with a history may.
     may_be_smooth = architecture.history == 1 or bool(architecture.reference)
     architecture = replace(architecture, noise_hold=noise_hold(experiment) if may_be_smooth else 1)

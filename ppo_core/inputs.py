@@ -8,9 +8,9 @@ import torch
 
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.encoding import ObservationEncoder
+from slowloop.contract.history import History
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.networks import Encoded
-from slowloop.contract.history import History
 from slowloop.ppo_core.past import raw_inputs
 from slowloop.ppo_core.rollout import Rows
 

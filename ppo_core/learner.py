@@ -1,5 +1,6 @@
 """Everything that one update hands to the next."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,14 +9,13 @@ import torch
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.errors import StoreError, require_known_format
+from slowloop.contract.history import History
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.inputs import Inputs, batch_rows, in_batches
 from slowloop.ppo_core.machine import choose_device
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.optimiser import Adam
 from slowloop.ppo_core.outliers import without_wild
-from functools import partial
-from slowloop.contract.history import History
 from slowloop.ppo_core.past import raw_inputs
 from slowloop.ppo_core.quiet_features import declared_ranges, has_outgrown, is_only_noise
 from slowloop.ppo_core.rollout import Rows

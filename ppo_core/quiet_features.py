@@ -6,9 +6,9 @@ move, of thousands of deviations, saturates the network.
 
 import numpy as np
 
+from slowloop.contract.architecture import Architecture
 from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.spaces import Array, Box, leaves
-from slowloop.contract.architecture import Architecture
 from slowloop.ppo_core.outliers import FEWEST_READINGS
 from slowloop.ppo_core.statistics import Moments
 

@@ -84,7 +84,9 @@ class Rewiring:
         layout, features = ActionLayout(self.new.action), ObservationEncoder(self.new.observation).feature_count
         first, logits = layout.continuous_count, logit_places(self.old.action, self.new.action)
         step = np.concatenate([self.feature_places, features + np.arange(first), features + first + logits])
-        earlier = (features + lag * (features + first + layout.logit_count) + step for lag in range(self.old.history - 1))
+        earlier = (
+            features + lag * (features + first + layout.logit_count) + step for lag in range(self.old.history - 1)
+        )
         return np.concatenate([self.feature_places, *earlier])
 
     def _spread(self, values: Array, new_value: float) -> Array:

@@ -16,7 +16,8 @@ from slowloop.ppo_core.fast_mlp import FastRunner, fastest_runner
 from slowloop.ppo_core.inputs import Inputs, in_batches
 from slowloop.ppo_core.networks import Network
 from slowloop.ppo_core.optimiser import Adam
-from slowloop.ppo_core.rollout import Rollout, Rows
+from slowloop.ppo_core.past import SomeRows
+from slowloop.ppo_core.rollout import Rollout
 from slowloop.ppo_core.runners import Minibatch, Progress
 from slowloop.ppo_core.sequences import episode_starts
 
@@ -127,16 +128,4 @@ def sample_of(rollout: Rollout, most_rows: int, generator: np.random.Generator) 
     }
     cut_off = columns["followed"] & (np.diff(rows, append=-1) != 1)
     columns |= {"followed": columns["followed"] & ~cut_off, "trains": columns["trains"] & ~cut_off}
-    return replace(rollout, obs=_SomeRows(rollout.obs, rows), **columns), rows
-
-
-@dataclass(frozen=True)
-class _SomeRows:
-    whole: Rows
-    rows: Array
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, indices: Array, /) -> Array:
-        return self.whole[self.rows[indices]]
+    return replace(rollout, obs=SomeRows(rollout.obs, rows), **columns), rows

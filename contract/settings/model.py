@@ -45,3 +45,4 @@ class ModelSettings(Section):
     updates: PositiveInt = 80  # Of PPO inside the model, for one version.
     wear: Annotated[float, Field(ge=0, le=0.5)] = 0.2  # Imagined actuators are up to this share weaker or stronger.
     limit_cost: NonNegativeFloat = 5.0  # Of a step outside `limits`, in typical rewards.
+    travel: Annotated[float, Field(ge=1)] = 2.5  # Of the actuator under a trim, in multiples of the old controller's.

@@ -2,6 +2,7 @@
 
 import bisect
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,22 +11,20 @@ import numpy as np
 import pyarrow as pa
 
 from slowloop.contract import keys
+from slowloop.contract.controller import GUARD, GUARD_NAMES
 from slowloop.contract.durations import describe_time
+from slowloop.contract.spaces import Array
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare, same_values
-from collections import Counter
-from slowloop.contract.controller import GUARD, GUARD_NAMES
-from slowloop.contract.spaces import Array
-from slowloop.pipeline.readers import cells
-from slowloop.pipeline.readers.raw import Column
 from slowloop.pipeline.intake.lineage import Lineage, RevisionError, with_source
 from slowloop.pipeline.intake.reading import Reading, refuse
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Activity, FileRecord, Ingest, Part
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import FileRefusedError, Problem
-from slowloop.pipeline.readers import ParsedFile
+from slowloop.pipeline.readers import ParsedFile, cells
+from slowloop.pipeline.readers.raw import Column
 from slowloop.pipeline.table.accounting import count, episodes_touched
 from slowloop.pipeline.table.parts import Table, index_of
 from slowloop.pipeline.table.schema import OWN_COLUMNS
@@ -110,7 +109,14 @@ class _Batch:
         part, tally = None, Tally()
         if self._catalog.staged:
             part, tally = append(self._table, self._state, Steps.concat(self._catalog.staged))
-        return Ingest(files=tuple(self._records), part=part, sources=self._sources, touched=self._touched, guards=self._guards, tally=tally)
+        return Ingest(
+            files=tuple(self._records),
+            part=part,
+            sources=self._sources,
+            touched=self._touched,
+            guards=self._guards,
+            tally=tally,
+        )
 
     def _take(self, reading: Reading, parsed: ParsedFile) -> FileRecord:
         arrival = reading.arrival
@@ -192,12 +198,16 @@ class _Batch:
 
     def _count_guards(self, steps: Steps, is_new: Array) -> None:
         """A file that names no guards shows them only as an applied action that differs."""
-        names, codes = cells.labels(Column(GUARD, steps.extras[GUARD], steps.line)) if GUARD in steps.extras else ([""], 0)
+        names, codes = (
+            cells.labels(Column(GUARD, steps.extras[GUARD], steps.line)) if GUARD in steps.extras else ([""], 0)
+        )
         code = np.where(np.isin(names, GUARD_NAMES)[codes], codes, -1) + np.zeros(len(steps), np.int64)
         if steps.applied_action is not None:
             code[(code < 0) & ~same_values(steps.applied_action, steps.action)] = len(names)
         rows = is_new & (code >= 0)
-        for (version, at), number in Counter(zip(steps.policy_version[rows].tolist(), code[rows].tolist(), strict=True)).items():
+        for (version, at), number in Counter(
+            zip(steps.policy_version[rows].tolist(), code[rows].tolist(), strict=True)
+        ).items():
             counts, name = self._guards.setdefault(version, {}), [*names, "other"][at]
             counts[name] = counts.get(name, 0) + number
 

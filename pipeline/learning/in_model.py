@@ -17,8 +17,9 @@ from slowloop.pipeline.modelling.findings import Forecast
 from slowloop.pipeline.modelling.fitting import FittedModel
 from slowloop.pipeline.progress import Progress
 from slowloop.pipeline.releases.candidates import Proposal
+from slowloop.ppo_core.exploration import exploration_size
 from slowloop.ppo_core.learner import Learner
-from slowloop.ppo_core.plant_model import Improved, improve, why_no_model, why_not_improved
+from slowloop.ppo_core.plant_model import Improved, explore_as_needed, improve, why_no_model, why_not_improved
 from slowloop.ppo_core.start import architecture_for
 
 
@@ -35,9 +36,12 @@ def why_not_in_model(experiment: Experiment) -> str | None:
     return why_no_model(experiment) or why_not_improved(architecture_for(experiment))
 
 
-def propose_in_model(store: Store, experiment: Experiment, basis: State, fitted: FittedModel, use: ModelUse) -> Proposal:
+def propose_in_model(
+    store: Store, experiment: Experiment, basis: State, fitted: FittedModel, use: ModelUse
+) -> Proposal:
     """A round's update. A plant that has a controller is kept near where that has been."""
-    practised = practise(store, experiment, basis, fitted, cautious=bool(basis.tally.count(tally.DEMONSTRATION)))
+    has_controller = bool(basis.tally.count(tally.DEMONSTRATION) or experiment.guards.trim)
+    practised = practise(store, experiment, basis, fitted, cautious=has_controller)
     fresh_rows = fitted.steps.fresh_rows
     practised.improved.learner.trained_steps += len(fresh_rows)
     known = {"fresh_steps": len(fresh_rows), "files": files_holding(basis, fresh_rows)}
@@ -49,6 +53,8 @@ def practise(store: Store, experiment: Experiment, basis: State, fitted: FittedM
     parent = Learner.restore(*starting_point(store, experiment, basis), seed=seed)
     progress = Progress(f"Training version {version} inside the plant model")
     improved = improve(fitted.model, parent, experiment.ppo, seed=seed, cautious=cautious, progress=progress)
+    if (size := exploration_size(experiment)) is not None:
+        explore_as_needed(improved.learner, fitted.model, size)
     policy = improved.learner.architecture, improved.learner.policy_tensors()
     return Practised(fitted, improved, forecast_of(fitted.model, version, *policy, experiment.seed))
 

@@ -50,7 +50,15 @@ def propose_update(store: Store, experiment: Experiment, basis: State, model: Mo
     trained = run_update(store, experiment, basis)
     window = trained.window
     known = {"rows": window.rows, "fresh_steps": int(window.rollout.fresh.sum()), "files": window.files}
-    return proposal_of("ppo", trained.learner, window.rollout.obs, metrics=trained.metrics, model=model, note=model.sentence if model else "", **known)
+    return proposal_of(
+        "ppo",
+        trained.learner,
+        window.rollout.obs,
+        metrics=trained.metrics,
+        model=model,
+        note=model.sentence if model else "",
+        **known,
+    )
 
 
 def proposal_of(origin: Origin, learner: Learner, obs: Rows, **known: Any) -> Proposal:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slowloop.contract.history import steps_before
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import State, tally
@@ -14,7 +15,6 @@ from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import StepStates, interpret
 from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
-from slowloop.contract.history import steps_before
 from slowloop.ppo_core.past import RowsWithPast
 from slowloop.ppo_core.rollout import Rollout
 
@@ -70,7 +70,10 @@ def lay_out(
         return np.asarray(column[places])
 
     followed = np.append(by_row(meaning.successor, ABSENT)[:-1] == places[1:], False)[: len(places)]
-    rows, columns = index.row[places], ("action", "action_mask", *(("state",) if recurrent else ()), *["applied_action"] * (history > 1))
+    rows, columns = (
+        index.row[places],
+        ("action", "action_mask", *(("state",) if recurrent else ()), *["applied_action"] * (history > 1)),
+    )
     values, obs = read_streaming(table, experiment, state.parts, rows, columns)
     time_unit = experiment.ppo.time_unit
     return Rollout(

@@ -73,9 +73,7 @@ class _Check:
             return
         before = chosen.of(self._earlier.applied)[self._earlier.is_step]
         drawn = (steps.policy_version != NO_VERSION)[self._in_order(acted)]
-        self._signals(
-            chosen, steps.action, acted, before, "action", partial(cells.action_out_of_range, drawn=drawn)
-        )
+        self._signals(chosen, steps.action, acted, before, "action", partial(cells.action_out_of_range, drawn=drawn))
         if steps.applied_action is not None:
             applied = Signals(space, "applied_action", self._mapping)
             overridden = (applied.of(steps.applied_action) != chosen.of(steps.action)).any(axis=1)

@@ -14,8 +14,24 @@ from slowloop.pipeline.readers.raw import IN_MAPPING, Column
 HOUR, _DAY = 3600, 86400
 _HOURS_AHEAD = {
     **dict.fromkeys(("UTC", "GMT", "Z", "WET"), 0),
-    "WEST": 1, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11,
-    "EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8,  # As in RFC 5322.
+    "WEST": 1,
+    "CET": 1,
+    "MEZ": 1,
+    "CEST": 2,
+    "MESZ": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "AEST": 10,
+    "AEDT": 11,
+    "EDT": -4,
+    "EST": -5,
+    "CDT": -5,
+    "CST": -6,
+    "MDT": -6,
+    "MST": -7,
+    "PDT": -7,
+    "PST": -8,  # As in RFC 5322.
 }
 _CLOCK_CHANGE_MONTHS = (3, 4, 10, 11)
 _LATEST_DATE = 9e9  # Beyond it pandas has no times, and the value is no date.

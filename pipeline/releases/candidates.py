@@ -103,9 +103,7 @@ def store_version(
         learner_sha256=learner_sha256,
         rows=rows,
         real_steps=basis.tally.accepted,
-        reward_formula=basis.marks.scoring.formula
-        if basis.marks.scoring and origin in ("ppo", "pretrain")
-        else "",
+        reward_formula=basis.marks.scoring.formula if basis.marks.scoring and origin in ("ppo", "pretrain") else "",
     )
 
 

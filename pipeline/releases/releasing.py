@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from slowloop.contract.errors import DataError
 from slowloop.pipeline.ledger import State
@@ -9,7 +10,6 @@ from slowloop.pipeline.ledger.records import Update
 from slowloop.pipeline.releases.candidates import Candidate, Probe, Proposal, commit_candidate, store_proposal
 from slowloop.pipeline.releases.gate import reason_to_hold_back, require_workable
 from slowloop.pipeline.releases.publishing import publish
-from dataclasses import replace
 from slowloop.pipeline.workspace import Workspace
 from slowloop.ppo_core.exploration import exploring_as_set
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.plant_model.dynamics import Dynamics
-from slowloop.ppo_core.plant_model.log import HELD_OUT, MEMBERS, Log, pushed
+from slowloop.ppo_core.plant_model.log import HELD_OUT, MEMBERS, Log
 
 _MOST_STARTS = 200
 
@@ -28,7 +28,7 @@ def played(dynamics: Dynamics, log: Log, starts: Array, actions: Array, replayed
     past, observations = log.past(np.tile(starts, MEMBERS), dynamics.depth), []
     for action, logged in zip(np.tile(actions, (MEMBERS, 1)), np.tile(replayed, (MEMBERS, 1)), strict=True):
         change = dynamics.predict(past, action)[0]
-        obs = dynamics.columns.next_obs(log, past.obs[0], change, pushed(past.action, action), logged)
+        obs = dynamics.columns.next_obs(log, past, action, change, logged)
         past = past.after(action, obs)
         observations.append(obs)
     return np.reshape(observations, (len(actions), MEMBERS, len(starts), -1))

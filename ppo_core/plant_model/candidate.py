@@ -10,6 +10,7 @@ from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.plant_model.coordinates import Coordinates
 from slowloop.ppo_core.plant_model.imagination import outcomes_of, still_running
 from slowloop.ppo_core.plant_model.log import MEMBERS
+from slowloop.ppo_core.plant_model.outcomes import Moves
 from slowloop.ppo_core.plant_model.player import Player
 from slowloop.ppo_core.plant_model.practice import Practice
 from slowloop.ppo_core.rollout import Rollout
@@ -20,6 +21,8 @@ RESTARTS = 0.3  # The share of runs that start afresh after an update. The rest 
 LEARNING_RATE = 3e-3
 ENTROPY_BONUS = 0.01  # For discrete actions.
 CRITIC_ONLY = 3  # Updates, before a policy that may already be good starts to follow a new critic.
+_PRICE_STEP = 0.05  # How fast the price of travel follows its excess, in typical rewards.
+_NUDGE = 0.02
 # Imagined steps are cheap and always fresh, so nothing is reused and nothing is paced.
 PPO = {
     "preset": "classic",
@@ -43,7 +46,7 @@ class Candidate:
         self._runs = practice.starts(PAIRS, self._generator)
         entropy_bonus = ENTROPY_BONUS if learner.layout.logit_count else 0.0
         self._settings = PPOSettings.model_validate(PPO | {"gamma": gamma, "entropy_bonus": entropy_bonus})
-        self.updates = 0
+        self.updates, self._travel_price = 0, np.zeros(learner.layout.continuous_count)
 
     def train(self, out_of: int) -> None:
         """One more update, of that many."""
@@ -66,9 +69,9 @@ class Candidate:
             seen.append((inputs, action, np.ones((2 * PAIRS, layout.logit_count), bool) if mask is None else mask))
             if step < STEPS:
                 draws = generator.standard_normal((PAIRS, len(model.dynamics.leftover))).repeat(2, axis=0)
-                if self.law is not None:
-                    added, choices = layout.split(action)
-                    action = layout.join(added + self.law[0] + features @ self.law[1:], choices)
+                added, choices = layout.split(action)
+                base = 0.0 if self.law is None else self.law[0] + features @ self.law[1:]
+                action = layout.join(added + base + self._practice.reference(runs.past), choices)
                 runs, move = runs.step(action, draws)
                 moves.append(move)
         whole, reward, ended = outcomes_of(model, moves, generator.random((PAIRS, STEPS)).repeat(2, axis=0))
@@ -83,7 +86,7 @@ class Candidate:
         return Rollout(
             obs=obs,
             action=actions,
-            reward=np.pad(self._practice.worth(whole, reward), closing)[kept],
+            reward=np.pad(self._practice.worth(whole, reward + self._travel_terms(whole)), closing)[kept],
             terminated=terminated[kept],
             followed=trains & ~terminated[kept],
             trains=trains,
@@ -91,6 +94,33 @@ class Candidate:
             policy_version=np.zeros(len(trains), np.int64),
             action_mask=masks if model.outcomes.mask else None,
         )
+
+    def _travel_terms(self, moves: Moves) -> Array:
+        """What to add to the rewards, so that travel costs what it will cost once the exploring has stopped.
+
+        The noise moves an actuator far more than the policy does, and would hide the policy's own jitter. A pair's mean
+        move is free of it, so the cost of travel is taken there, with its slope.
+        """
+        log, allowed, count = self._practice.model.log, self._practice.travel_allowed, len(self._travel_price)
+        move = moves.action - moves.previous_action
+        shared = move.copy()
+        shared[..., :count] = ((move[::2] + move[1::2]) / 2).repeat(2, axis=0)[..., :count]
+        if allowed is not None:
+            used = np.abs(shared).mean(axis=(0, 1)) / allowed
+            step = _PRICE_STEP * log.typical_reward * (used.clip(max=2) - 0.9) / allowed
+            self._travel_price = (self._travel_price + step).clip(min=0)
+
+        def by_formula(moved: Array) -> Array:
+            if log.plant.formula is None:
+                return np.zeros(move.shape[:2])
+            flat = (each.reshape(-1, each.shape[-1]) for each in moves._replace(previous_action=moves.action - moved))
+            return Moves(*flat).by_formula(log.plant).reshape(move.shape[:2])
+
+        at, beside = (
+            by_formula(each) - np.abs(each[..., :count]) @ self._travel_price
+            for each in (shared, shared + _NUDGE * (move - shared))
+        )
+        return np.asarray(at + (beside - at) / _NUDGE - by_formula(move))
 
 
 class _Opposed:

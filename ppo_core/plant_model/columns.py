@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.ppo_core.plant_model.log import Log
+from slowloop.ppo_core.plant_model.log import Log, Past, pushed
+from slowloop.ppo_core.plant_model.old_controller import OldController, outputs_in
 
 LONGEST_ECHO = 16
 _REACH = 1.0  # An imagined value stays within this many of its logged ranges of the logged values.
@@ -23,25 +24,35 @@ class Columns:
     least: Array
     greatest: Array
     two_valued: Array
+    followers: Array  # For each setpoint, the predicted column that kept nearest to it.
+    old_controller: OldController | None
 
     @classmethod
     def of(cls, log: Log) -> Self:
         least, greatest = log.obs.min(axis=0), log.obs.max(axis=0)
         free = ~log.plant.replayed & (greatest > least)
+        outputs = outputs_in(log)[0]
+        free[outputs] = False
         echoes, lines = _echoes(log, np.flatnonzero(free))
         free[echoes[:, 0]] = False
         two_valued = ((log.obs == least) | (log.obs == greatest)).all(axis=0)
         read = np.flatnonzero(free | log.plant.disturbances)
-        return cls(np.flatnonzero(free), read, echoes, lines, least, greatest, two_valued)
+        predicted, setpoints = np.flatnonzero(free), np.flatnonzero(log.plant.setpoints & free.any())
+        distances = (np.abs(log.obs[:, predicted] - log.obs[:, [at]]).mean(axis=0) for at in setpoints)
+        followers = predicted[[each.argmin() for each in distances]]
+        old = OldController.fit(log, setpoints, followers, read) if len(outputs) else None
+        return cls(predicted, read, echoes, lines, least, greatest, two_valued, followers, old)
 
     @property
     def longest_echo(self) -> int:
         """How many past actions the observation shows."""
         return int(self.echoes[:, 2].max(initial=-1)) + 1
 
-    def next_obs(self, log: Log, obs: Array, change: Array, sent: Array, logged: Array) -> Array:
-        """`sent` is [lag, run, column] with this step's action first. `logged` gives the columns that are replayed."""
-        after = np.where(log.plant.replayed, logged, obs)
+    def next_obs(
+        self, log: Log, past: Past, action: Array, change: Array, logged: Array, surprise: Array | float = 0.0
+    ) -> Array:
+        """`logged` gives the columns that are replayed, and `surprise` what the old controller does beyond its law."""
+        after, sent = np.where(log.plant.replayed, logged, past.obs[0]), pushed(past.action, action)
         after[:, self.predicted] += change
         reach = _REACH * (self.greatest - self.least)
         after = np.minimum(np.maximum(after, self.least - reach), self.greatest + reach)
@@ -50,8 +61,10 @@ class Columns:
         if self.two_valued.any():
             nearer = np.where(2 * after > self.least + self.greatest, self.greatest, self.least)
             after = np.where(self.two_valued, nearer, after)
-        for (column, action, lag), (slope, intercept) in zip(self.echoes, self.echo_lines, strict=True):
-            after[:, column] = slope * sent[lag, :, action] + intercept
+        for (column, echoed, lag), (slope, intercept) in zip(self.echoes, self.echo_lines, strict=True):
+            after[:, column] = slope * sent[lag, :, echoed] + intercept
+        if old := self.old_controller:
+            after[:, old.outputs] = old.answer(log, past, action, after, surprise)
         return after
 
     def beyond_the_log(self, obs: Array) -> Array:

@@ -23,8 +23,9 @@ class Coordinates:
     decorrelate: Array  # Symmetric.
 
     @classmethod
-    def of(cls, features: Array) -> Self:
+    def of(cls, features: Array, unread: Array) -> Self:
         scale = Scale.of(features)
+        scale.std[unread] = 0
         standard = scale.standard(features)
         variances, directions = np.linalg.eigh(standard.T @ standard / len(standard))
         return cls(scale, directions / np.sqrt(variances + LEAST_VARIANCE) @ directions.T)
@@ -33,8 +34,9 @@ class Coordinates:
         return np.asarray(self.features.standard(features) @ self.decorrelate, np.float32)
 
     def architecture(self, outer: Architecture) -> Architecture:
+        """Its observation is the whole input, history and all. The reference is added outside it."""
         observation = Box((len(self.decorrelate),))
-        return replace(outer, observation=observation, observation_clip=_NEVER_REACHED)
+        return replace(outer, observation=observation, observation_clip=_NEVER_REACHED, history=1, reference=())
 
     def inward(self, weights: Tensors, outer: Tensors, first: str) -> Tensors:
         """`weights` read features standardised as `outer` says, through the layer `first`."""

@@ -93,7 +93,7 @@ class Dynamics:
     @property
     def depth(self) -> int:
         """How much past a run must keep."""
-        return max(self.history, self.columns.longest_echo)
+        return max(self.history, self.columns.longest_echo, 2)
 
     def predict(self, past: Past, action: Array) -> tuple[Array, Array]:
         """The [run, column] change in the predicted columns, and its noise, in the user's units."""

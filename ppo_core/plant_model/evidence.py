@@ -77,9 +77,11 @@ def gather_evidence(model: PlantModel) -> Evidence:
 def history_advice(model: PlantModel, architecture: Architecture) -> str | None:
     """Said when a longer `network.history` would clearly help."""
     plant = model.log.plant
-    if getattr(architecture, "history", 1) > 1 or architecture.recurrent:
+    if architecture.history > 1 or architecture.recurrent:
         return None
-    if plant.setpoints.any() and plant.layout.continuous_count:
+    if architecture.reference:
+        why = "With no history the policy cannot smooth a noisy reading, or see which way the plant is moving"
+    elif plant.setpoints.any() and plant.layout.continuous_count:
         why = "With no history the policy has no integral action, and leaves an offset when the plant drifts"
     elif model.dynamics.history > model.dynamics.columns.longest_echo + 1:
         why = f"The model predicts best from the last {model.dynamics.history} observations, and the policy sees one"

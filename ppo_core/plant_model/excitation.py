@@ -44,8 +44,7 @@ class Excitation:
         if self.copied_from:
             return (
                 f"In the logs {self.action} always equals the observation {self.copied_from}, so no model can tell "
-                f"which of them moves the plant. If {self.copied_from} is a controller's output, list it under "
-                "signals.setpoints."
+                f"which of them moves the plant. Take {self.copied_from} out of signals.disturbances."
             )
         probe = self.probe
         what = (
@@ -53,10 +52,15 @@ class Excitation:
             if probe.size is None
             else f"add +{probe.size:g} or -{probe.size:g} to it at random"
         )
+        setting = (
+            f" Under guards.trim, slowloop runs the probe with exploration: {{size: {probe.size:g}, hold: {probe.hold}}}."
+            if probe.size
+            else ""
+        )
         return (
             f"The logs cannot tell how the plant answers {self.action}: it has hardly moved, except in answer to the "
             f"plant. Run a probe: {what}, hold each draw for {probe.hold} steps, and go on for {probe.steps:,} steps. "
-            "Several changes of setpoint serve too."
+            f"Several changes of setpoint serve too.{setting}"
         )
 
 

@@ -14,7 +14,6 @@ from slowloop.ppo_core.plant_model.imagination import Runs, outcomes_of, still_r
 from slowloop.ppo_core.plant_model.log import MEMBERS, Stretches
 from slowloop.ppo_core.plant_model.model import PlantModel
 from slowloop.ppo_core.plant_model.outcomes import Moves
-from slowloop.ppo_core.plant_model.pi_law import followers_of
 from slowloop.ppo_core.plant_model.player import Player
 
 Verdict = Literal["better", "worse", "unknown"]
@@ -118,14 +117,10 @@ def _play(model: PlantModel, player: Player, stretches: Stretches, gain: float, 
     log, dynamics, generator = model.log, model.dynamics, np.random.default_rng([seed, 6])
     rows, logged = np.tile(stretches.rows, (MEMBERS, 1)), np.tile(stretches.logged, (MEMBERS, 1))
     usual = dynamics.usual_action[: log.plant.layout.continuous_count]
-    runs, moves = (
-        Runs.start(model, rows[:, 0], getattr(player.architecture, "history", 1)).with_gain(np.array(gain), usual),
-        [],
-    )
-    for row, known in zip(rows.T, (logged & ~log.terminated[rows]).T[..., None], strict=True):
-        real = (log.obs[log.ahead(row, 1)] - log.obs[row])[:, dynamics.columns.predicted]
-        surprise = real - dynamics.predict(log.past(row, dynamics.depth), log.action[row])[0]
-        runs, move = runs.step(player.best(runs), generator.standard_normal(real.shape) * ~known, surprise * known)
+    runs, moves = Runs.start(model, rows[:, 0], player.architecture.history).with_gain(np.array(gain), usual), []
+    for known in (logged & ~log.terminated[rows]).T:
+        draws = generator.standard_normal((len(rows), len(dynamics.leftover)))
+        runs, move = runs.step(player.best(runs), draws, known)
         moves.append(move)
     whole, reward, ended = outcomes_of(model, moves, generator.random(rows.shape))
     running = still_running(ended)
@@ -138,7 +133,11 @@ def _play(model: PlantModel, player: Player, stretches: Stretches, gain: float, 
 
 def _parts(model: PlantModel, stretches: Stretches, played: _Played) -> tuple[Part, ...]:
     plant = model.log.plant
-    setpoints, followers, count = np.flatnonzero(plant.setpoints), followers_of(model), plant.layout.continuous_count
+    setpoints, followers, count = (
+        np.flatnonzero(plant.setpoints),
+        model.dynamics.columns.followers,
+        plant.layout.continuous_count,
+    )
     names = [f"error of {plant.names[at]}" for at in followers]
     names += [f"travel of {name}" for name in plant.action_names[:count]]
 

@@ -26,7 +26,7 @@ class Runs:
     @classmethod
     def start(cls, model: PlantModel, rows: Array, history: int) -> Self:
         """For a policy that sees `history` observations."""
-        past = model.log.past(rows, max(model.dynamics.depth, history, 2))
+        past = model.log.past(rows, max(model.dynamics.depth, history))
         return cls(model, past, past.action, rows, rows, np.ones_like(past.action[0]), np.zeros_like(past.action[0]))
 
     def with_gain(self, gain: Array, about: Array) -> Self:
@@ -53,23 +53,38 @@ class Runs:
             np.where(wide, others.offset, self.offset),
         )
 
-    def step(self, wanted: Array, draws: Array, surprise: Array | float = 0.0) -> tuple[Self, Moves]:
+    def step(self, wanted: Array, draws: Array, as_logged: Array | None = None) -> tuple[Self, Moves]:
         """`wanted` is a batch of a policy's actions. They pass the guards, as real ones do."""
-        return self.send(self._guarded(wanted), draws, surprise)
+        return self.send(self._guarded(wanted), draws, as_logged)
 
-    def send(self, action: Array, draws: Array, surprise: Array | float = 0.0) -> tuple[Self, Moves]:
-        """The plant changes as the model says, with these `draws` of its noise, and by `surprise` besides."""
+    def send(self, action: Array, draws: Array, as_logged: Array | None = None) -> tuple[Self, Moves]:
+        """The plant changes as the model says, with these `draws` of its noise.
+
+        In the runs marked `as_logged`, whatever the model failed to foresee at that logged step happens instead.
+        """
         log, dynamics, past = self.model.log, self.model.dynamics, self.past
         sent = log.plant.action_columns(action)
         felt = self.gain * sent + self.offset
         change, noise = dynamics.predict(past._replace(action=self.felt), felt)
         row, setpoint_row = log.ahead(self.row, 1), log.ahead(self.setpoint_row, 1)
         logged = np.where(log.plant.setpoints, log.obs[setpoint_row], log.obs[row])
-        actions = pushed(past.action, sent)
-        obs = dynamics.columns.next_obs(log, past.obs[0], change + noise * draws + surprise, actions, logged)
-        after = Past(pushed(past.obs, obs), actions, past.age + 1)
-        runs = type(self)(self.model, after, pushed(self.felt, felt), row, setpoint_row, self.gain, self.offset)
+        if as_logged is None:
+            obs = dynamics.columns.next_obs(log, past, sent, change + noise * draws, logged)
+        else:
+            of_plant, of_controller = self._surprises()
+            change = change + np.where(as_logged[:, None], of_plant, noise * draws)
+            obs = dynamics.columns.next_obs(log, past, sent, change, logged, of_controller * as_logged[:, None])
+        runs = type(self)(
+            self.model, past.after(sent, obs), pushed(self.felt, felt), row, setpoint_row, self.gain, self.offset
+        )
         return runs, Moves(past.obs[0], sent, obs, past.obs[1], np.where(past.age[:, None] > 0, past.action[0], sent))
+
+    def _surprises(self) -> tuple[Array, Array | float]:
+        log, dynamics = self.model.log, self.model.dynamics
+        past, action, after = log.past(self.row, dynamics.depth), log.action[self.row], log.obs[log.ahead(self.row, 1)]
+        of_plant = (after - past.obs[0])[:, dynamics.columns.predicted] - dynamics.predict(past, action)[0]
+        old = dynamics.columns.old_controller
+        return of_plant, after[:, old.outputs] - old.answer(log, past, action, after) if old else 0.0
 
     def _guarded(self, wanted: Array) -> Array:
         plant, past = self.model.log.plant, self.past
@@ -79,7 +94,10 @@ class Runs:
             limited = guards.limit(action, plant.actions(past.action[0]))
             limited[first] = guards.limit(action[first], None)
             action = limited
-        if guards.fallback is not None:
+        if guards.trim:
+            reference = past.obs[0][:, guards.trim.features]
+            action = plant.layout.clip(plant.actions(guards.trim.within(plant.action_columns(action), reference)))
+        elif guards.fallback is not None:
             obs = plant.observations(past.obs[0])
             values = np.hstack([leaf_values(obs, path).reshape(len(obs), -1) for path, _ in leaves(plant.observation)])
             action = action.copy()

@@ -3,20 +3,26 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from slowloop.contract.architecture import Architecture
 from slowloop.contract.errors import UsageError
 from slowloop.contract.settings.learning import PPOSettings
+from slowloop.contract.spaces import Array
 from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.plant_model.model import PlantModel
 from slowloop.ppo_core.plant_model.player import Player
 from slowloop.ppo_core.plant_model.practice import Practice
-from slowloop.ppo_core.plant_model.workshop import Workshop
+from slowloop.ppo_core.plant_model.responses import doubt_of
+from slowloop.ppo_core.plant_model.workshop import Workshop, has_learnt
 from slowloop.ppo_core.runners import Progress
 
 HEAT = 0.15  # The share of the updates that each candidate gets, before the best goes on alone.
 # Where nothing ends, what an action does soon shows, and looking further only adds the noise of later disturbances.
 GAMMA_WITHOUT_ENDINGS = 0.96
+GREAT_DOUBT, LEAST_EXPLORATION = 0.25, 0.15
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,7 @@ def improve(
     if reason := why_not_improved(parent.architecture):
         raise UsageError(reason)
     gamma = ppo.gamma if "gamma" in ppo.model_fields_set or model.log.terminated.any() else GAMMA_WITHOUT_ENDINGS
-    practice = Practice(
-        model, getattr(parent.architecture, "history", 1), parent.scaling["action.centre"], cautious=cautious
-    )
+    practice = Practice(model, parent.architecture, parent.scaling["action.centre"], cautious=cautious)
 
     def scored(origin: str, learner: Learner) -> _Scored:
         player = Player(learner.architecture, learner.policy_tensors())
@@ -68,8 +72,9 @@ def improve(
     with reproducible(1):
         workshop, unchanged = Workshop(practice, parent, gamma, seed), scored("unchanged", parent)
         candidates, results = {"scratch": workshop.from_scratch()}, []
-        if parent.actor.layer("head")[0].any():  # It has learnt something.
+        if has_learnt(parent):
             candidates["parent"] = workshop.from_parent()
+        if has_learnt(parent) or practice.references:  # No trim at all is a fair policy.
             results.append(unchanged)
         if workshop.can_start_from_pi:
             candidates["pi"] = workshop.from_pi()
@@ -85,10 +90,17 @@ def improve(
         heat = int(HEAT * model.settings.updates)
         alone = model.settings.updates - heat * (len(candidates) - 1)
         train(max((train(origin, heat) for origin in candidates), key=_score).origin, alone)
-    best = max(results, key=_score)
+        best = max(results, key=_score)
     metrics = {"imagined_reward": best.score, "imagined_reward_of_parent": unchanged.score}
     return Improved(best.learner, best.origin, metrics)
 
 
 def _score(scored: _Scored) -> float:
     return scored.score
+
+
+def explore_as_needed(learner: Learner, model: PlantModel, size: Array) -> None:
+    """At `size` while the model is in doubt of what each action does, and ever less as it becomes sure."""
+    with reproducible(1), torch.no_grad():
+        share = (doubt_of(model) / GREAT_DOUBT).clip(LEAST_EXPLORATION, 1)
+        learner.actor.weights["log_std"].copy_(torch.from_numpy(np.log(share * size / learner.scaling["action.scale"])))

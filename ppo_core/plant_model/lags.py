@@ -29,7 +29,7 @@ def lagged(past: Past, action: Array, read: Array, bins: int, usual_action: Arra
     window = np.concatenate([past.obs[:depth, :, read], actions, unknown], axis=2)
     binned = (_averages(bins) @ window.reshape(depth, -1)).reshape(bins, runs, -1)
     binned[1:, :, : len(read)] -= binned[0, :, : len(read)]
-    return binned.transpose(1, 0, 2).reshape(runs, -1)
+    return np.asarray(binned.transpose(1, 0, 2).reshape(runs, -1))
 
 
 def logged_inputs(log: Log, rows: Array, read: Array, bins: int, usual_action: Array) -> Array:

@@ -21,6 +21,7 @@ from slowloop.ppo_core.plant_model.regression import Scale, with_constant
 from slowloop.ppo_core.plant_model.responses import step_responses
 
 _GAINS = 2.0 ** np.arange(-2, 6)  # Of the whole loop.
+_TRIM_GAINS, _SMOOTHINGS = 2.0 ** np.arange(-3, 5, 0.5), (1, 2, 4, 8)
 _RESETS = 2.0 ** np.arange(1, 7)  # In steps.
 _FINER = 2.0 ** np.array([-0.6, -0.3, 0, 0.3, 0.6])
 _RESPONSE_STEPS, _SMOOTHED_STEPS, _STARTS = 48, 20, 4 * MEMBERS
@@ -39,7 +40,7 @@ def tuned_pi(practice: Practice, seed: int) -> Array:
     features = np.eye(1 + practice.features(log.past(log.steps[:1], practice.history)).shape[1])
     constant, now, before, last_action = np.split(features, [1, 1 + width, 1 + 2 * width], axis=1)
     setpoints, loads = np.flatnonzero(log.plant.setpoints), np.flatnonzero(log.plant.disturbances)
-    followers = followers_of(model)
+    followers = model.dynamics.columns.followers
     error = now[:, setpoints] - now[:, followers]
     if integrates:
         base, proportional = last_action[:, :count], error - before[:, setpoints] + before[:, followers]
@@ -56,23 +57,36 @@ def tuned_pi(practice: Practice, seed: int) -> Array:
 
     def best_of(gains: Array, resets: Array, decouplings: list[tuple[int, int]]) -> _Tuning:
         tunings = [_Tuning(*each) for each in product(gains, resets if integrates else [np.inf], decouplings)]
-        laws = np.array([law(each) for each in tunings])
-
-        def act(runs: Runs) -> Array:
-            features = with_constant(practice.features(runs.past)).reshape(_STARTS, len(laws), 1, -1)
-            return log.plant.actions(np.hstack([(features @ laws).reshape(-1, count), runs.past.action[0][:, count:]]))
-
-        return tunings[int(practice.scores(act, seed, starts=_STARTS, each=len(laws)).argmax())]
+        return tunings[_best(practice, np.array([law(each) for each in tunings]), seed)]
 
     rough = best_of(_GAINS, _RESETS, [(0, 0)])
     return law(best_of(rough.gain * _FINER, rough.reset * _FINER, [(0, 0), (0, 1), (1, 1)][: 3 if count > 1 else 1]))
 
 
-def followers_of(model: PlantModel) -> Array:
-    """For each setpoint, the predicted column that kept nearest to it."""
-    obs, predicted = model.log.obs, model.dynamics.columns.predicted
-    setpoints = np.flatnonzero(model.log.plant.setpoints)
-    return np.asarray(predicted[[np.abs(obs[:, predicted] - obs[:, [at]]).mean(axis=0).argmin() for at in setpoints]])
+def tuned_trim(practice: Practice, seed: int) -> Array:
+    """What to add to the old controller, which already integrates: more gain on the error, smoothed over a few steps."""
+    model, log, history = practice.model, practice.model.log, practice.history
+    count, width = log.plant.layout.continuous_count, log.obs.shape[1]
+    setpoints, followers = np.flatnonzero(log.plant.setpoints), model.dynamics.columns.followers
+    features = np.eye(1 + practice.features(log.past(log.steps[:1], history)).shape[1])
+    starts = [1, *(1 + width + lag * (width + count) for lag in range(history - 1))]
+    readings, inverse = [features[:, start + followers] for start in starts], _inverse_gains(model, followers)[0]
+    errors = [
+        features[:, 1 + setpoints] - np.mean(readings[:steps], axis=0) for steps in _SMOOTHINGS if steps <= history
+    ]
+    laws = np.array([gain * error @ inverse for gain in (0, *_TRIM_GAINS) for error in errors])
+    return np.asarray(laws[_best(practice, laws, seed)])
+
+
+def _best(practice: Practice, laws: Array, seed: int) -> int:
+    plant, count = practice.model.log.plant, laws.shape[-1]
+
+    def act(runs: Runs) -> Array:
+        features = with_constant(practice.features(runs.past)).reshape(_STARTS, len(laws), 1, -1)
+        wanted = (features @ laws).reshape(-1, count) + practice.reference(runs.past)
+        return plant.actions(np.hstack([wanted, runs.past.action[0][:, count:]]))
+
+    return int(practice.scores(act, seed, starts=_STARTS, each=len(laws)).argmax())
 
 
 def _inverse_gains(model: PlantModel, followers: Array) -> list[Array]:

@@ -44,9 +44,11 @@ class Player:
         outputs = network.head(hidden).numpy()
         logits = outputs[:, count:] if mask is None else np.where(mask, outputs[:, count:], -np.inf)
         mean = tensors["action.centre"] + tensors["action.scale"] * outputs[:, :count]
+        if self.architecture.reference:
+            mean = mean + features[:, self.architecture.reference]
         return ActionDistribution(self._layout, mean, self._std, logits, None)
 
     def best(self, runs: Runs) -> Array:
         mask = runs.model.outcomes.allowed(runs.model.log.plant, runs.past.obs[0])
-        features = policy_features(runs.past, getattr(self.architecture, "history", 1), self._tensors["action.centre"])
+        features = policy_features(runs.past, self.architecture.history, self._tensors["action.centre"])
         return self.distribution(features, mask).mode()

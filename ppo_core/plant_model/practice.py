@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from slowloop.contract.architecture import Architecture
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.plant_model.imagination import Runs, outcomes_of, still_running
 from slowloop.ppo_core.plant_model.log import MEMBERS, Past
@@ -18,14 +19,17 @@ OTHER_SETPOINTS = 0.3  # The share of runs that replay the setpoints of another 
 SCORED_RUNS, SCORED_STEPS, _STEPS_AT_ONCE = 40 * MEMBERS, 160, 16
 # How far beyond the logged values a run may go for free, and the cost in typical rewards of each logged range more.
 CAUTIOUS, BOLD = (0.05, 5.0), (0.3, 2.0)
+_LEAST_TRAVEL = 2e-3  # Of a trim's `by`, in a step. It stands in for an old controller that hardly moves.
 
 
 class Practice:
     """If `cautious`, no live step will follow to correct the model, so runs are kept near what was logged."""
 
-    def __init__(self, model: PlantModel, history: int, centre: Array, *, cautious: bool) -> None:
-        """For policies with this `network.history` and `action.centre`."""
-        self.model, self.history, self._centre, log = model, history, centre, model.log
+    def __init__(self, model: PlantModel, architecture: Architecture, centre: Array, *, cautious: bool) -> None:
+        """For policies of this architecture and `action.centre`."""
+        self.model, self.history, self._centre, log = model, architecture.history, centre, model.log
+        self.references, self.cautious = list(architecture.reference), cautious
+        self.travel_allowed = _travel_allowed(model)
         self._margin, self._straying_cost = CAUTIOUS if cautious else BOLD
         self._obs = Scale.of(log.obs)
         self._nothing_to_gain = not (
@@ -35,12 +39,28 @@ class Practice:
     def features(self, past: Past) -> Array:
         return policy_features(past, self.history, self._centre)
 
+    def reference(self, past: Past) -> Array | float:
+        """What a trim is added to."""
+        return past.obs[0][:, self.references] if self.references else 0.0
+
+    def unread(self) -> Array:
+        """The features that the policy must not lean on.
+
+        Smooth noise would pile up in a trim that read its own past actions. And an old controller that has no say winds
+        up, so its output is then nothing like the logged one.
+        """
+        log, old = self.model.log, self.model.dynamics.columns.old_controller
+        obs, action = np.zeros(log.obs.shape[1]), np.full(log.action.shape[1], float(bool(self.references)))
+        if old and not self.references:
+            obs[old.outputs] = 1
+        return np.concatenate([obs, *[obs, action] * (self.history - 1)]) > 0
+
     def starts(self, count: int, generator: np.random.Generator, among: Array | None = None) -> Runs:
         """Each on a plant whose actuators are weaker or stronger, which only integral action fully makes up for."""
         model, layout = self.model, self.model.log.plant.layout
         among = model.fitted_steps if among is None else among
         odds = np.where(model.log.age[among] == 0, _EPISODE_START_ODDS, 1.0)
-        rows, others = generator.choice(among, (2, count), p=odds / odds.sum())
+        rows, others = among[generator.choice(len(among), (2, count), p=odds / odds.sum())]
         gain = 1 + model.settings.wear * generator.uniform(-1, 1, (count, layout.continuous_count))
         runs = Runs.start(model, rows, self.history).with_gain(gain, about=np.clip(0, layout.low, layout.high))
         return replace(runs, setpoint_row=np.where(generator.random(count) < OTHER_SETPOINTS, others, rows))
@@ -64,6 +84,7 @@ class Practice:
         generator = np.random.default_rng([seed, 3])
         runs = self.starts(starts, generator, self.model.log.steps).take(np.arange(starts).repeat(each))
         total, alive = np.zeros(starts * each), np.ones(starts * each, bool)
+        travel = np.zeros((starts * each, self.model.log.action.shape[1]))
         for _ in range(SCORED_STEPS // _STEPS_AT_ONCE):
             moves = []
             for draws in generator.standard_normal((_STEPS_AT_ONCE, starts, len(self.model.dynamics.leftover))):
@@ -73,4 +94,18 @@ class Practice:
             whole, reward, ended = outcomes_of(self.model, moves, luck)
             total += alive * (self.worth(whole, reward) * still_running(ended)).sum(axis=1)
             alive &= ~ended.any(axis=1)
-        return np.asarray(total.reshape(starts, each).mean(axis=0) / SCORED_STEPS)
+            travel += np.abs(whole.action - whole.previous_action).sum(axis=1)
+        scores = total.reshape(starts, each).mean(axis=0) / SCORED_STEPS
+        if self.travel_allowed is not None:
+            used = travel.reshape(starts, each, -1).mean(axis=0) / SCORED_STEPS / self.travel_allowed
+            scores -= self.model.log.typical_reward * (used - 1).clip(min=0).sum(axis=1)
+        return np.asarray(scores)
+
+
+def _travel_allowed(model: PlantModel) -> Array | None:
+    """Under a trim, for each action in a step: `model.travel` times what the old controller's output moved."""
+    log, trim = model.log, model.log.plant.guards.trim
+    if not trim:
+        return None
+    old = np.abs(log.obs[log.moves + 1] - log.obs[log.moves])[:, trim.features].mean(axis=0)
+    return np.asarray(model.settings.travel * np.maximum(old, _LEAST_TRAVEL * trim.by))

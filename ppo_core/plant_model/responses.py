@@ -4,9 +4,10 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.plant_model.accuracy import played
+from slowloop.ppo_core.plant_model.log import MEMBERS
 from slowloop.ppo_core.plant_model.model import PlantModel
 
-_STARTS = 12
+_STARTS, _DOUBTED_STEPS = 12, 32
 
 
 def step_responses(model: PlantModel, steps: int) -> Array:
@@ -34,3 +35,11 @@ def step_responses(model: PlantModel, steps: int) -> Array:
         obs.reshape(steps, -1, 2, width, _STARTS, obs.shape[-1]).mean(axis=4), (2, 3), (0, 1)
     )
     return np.asarray((stepped - without) / sizes[:, None, None, None])
+
+
+def doubt_of(model: PlantModel) -> Array:
+    """For each continuous action, the jackknife's standard error of its step response, as a share of that response."""
+    count, predicted = model.log.plant.layout.continuous_count, model.dynamics.columns.predicted
+    responses = step_responses(model, _DOUBTED_STEPS)[:count, ..., predicted] / model.log.obs[:, predicted].std(axis=0)
+    error = np.sqrt((MEMBERS - 1) * responses.var(axis=2).sum(axis=(1, 2)))
+    return np.asarray(error / (np.sqrt((responses.mean(axis=2) ** 2).sum(axis=(1, 2))) + 1e-300))

@@ -9,7 +9,7 @@ from slowloop.ppo_core.learner import Learner
 from slowloop.ppo_core.plant_model.candidate import Candidate
 from slowloop.ppo_core.plant_model.coordinates import Coordinates, with_action_units
 from slowloop.ppo_core.plant_model.grafting import has_room, narrowed, widened, with_law
-from slowloop.ppo_core.plant_model.pi_law import tuned_pi
+from slowloop.ppo_core.plant_model.pi_law import tuned_pi, tuned_trim
 from slowloop.ppo_core.plant_model.practice import Practice
 from slowloop.ppo_core.plant_model.regression import Scale
 from slowloop.ppo_core.statistics import Moments
@@ -26,30 +26,37 @@ class Workshop:
         self._parent, self._practice, self._gamma, self._seed = parent, practice, gamma, seed
         log, layout, fitted = practice.model.log, parent.layout, practice.model.fitted_steps
         self._rows = fitted[:: 1 + len(fitted) // _SAMPLED_ROWS]
-        self._coordinates = Coordinates.of(practice.features(log.past(self._rows, practice.history)))
+        self._coordinates = Coordinates.of(practice.features(log.past(self._rows, practice.history)), practice.unread())
         self._architecture = self._coordinates.architecture(parent.architecture)
         self._first_layer = "body.0" if parent.architecture.hidden else "head"
         logged = Scale.of(log.action[self._rows, : layout.continuous_count])
         unit = np.minimum(REACH * logged.std, (layout.high - layout.low) / 2)
         self._centre, self._unit = logged.mean, np.where(unit > 0, unit, parent.scaling["action.scale"])
+        if practice.references:
+            self._centre, self._unit = np.zeros(len(unit)), parent.scaling["action.scale"]
+        # The action that a history assumes before an episode's start.
+        self._resting = parent.scaling["action.centre"] if has_learnt(parent) else self._centre
 
     @property
     def can_start_from_pi(self) -> bool:
-        has_a_use = self._practice.history > 1 or self._practice.model.log.plant.setpoints.any()
+        integrates = self._practice.history > 1 and not self._practice.references
+        has_a_use = integrates or self._practice.model.log.plant.setpoints.any()
         return bool(has_a_use) and has_room(self._architecture, len(self._unit))
 
     def from_scratch(self) -> Candidate:
         return self._candidate(self._untrained(self._architecture, self._centre, self._unit))
 
     def from_pi(self) -> Candidate:
-        unit = self._unit * (ADDED_TO_CHANGE if self._practice.history > 1 else ADDED_TO_LEVEL)
+        practice = self._practice
+        integrates = practice.history > 1 and not practice.references
+        unit = self._unit * (ADDED_TO_CHANGE if integrates else ADDED_TO_LEVEL)
         learner = self._untrained(narrowed(self._architecture, len(unit)), np.zeros(len(unit)), unit)
-        return self._candidate(learner, tuned_pi(self._practice, self._seed))
+        return self._candidate(learner, (tuned_trim if practice.references else tuned_pi)(practice, self._seed))
 
     def from_parent(self) -> Candidate:
         parent, own = self._parent, (self._parent.policy_tensors(), self._parent.critic.tensors())
         policy, critic = (self._coordinates.inward(each, parent.scaling, self._first_layer) for each in own)
-        policy = _exploring(with_action_units(policy, self._centre, self._unit))
+        policy = self._exploring(with_action_units(policy, self._centre, self._unit))
         learner = Learner(self._architecture, policy, critic, torch.device("cpu"))
         learner.value_shift, learner.value_scale = parent.value_shift, parent.value_scale
         return self._candidate(learner)
@@ -59,11 +66,12 @@ class Workshop:
         parent, trained, features = self._parent, candidate.learner, self._coordinates.features
         own = trained.policy_tensors(), trained.critic.tensors()
         policy, critic = (self._coordinates.outward(each, self._first_layer) for each in own)
-        policy["log_std"] = policy["log_std"].clip(min=np.log(LEAST_SPREAD))
+        least = np.float32(np.log(LEAST_SPREAD))
+        policy["log_std"] = policy["log_std"].clip(least, least if self._practice.cautious else None)
         if candidate.law is not None:
             policy = with_law(parent.architecture, policy, candidate.law, self._unit)
             critic = widened(parent.architecture, critic, len(self._unit))
-        policy = with_action_units(policy, parent.scaling["action.centre"], parent.scaling["action.scale"])
+        policy = with_action_units(policy, self._resting, parent.scaling["action.scale"])
         policy["log_std"] = np.minimum(policy["log_std"], parent.actor.tensors()["log_std"])
         learner = Learner(parent.architecture, policy, critic, parent.device)
         learner.value_shift, learner.value_scale = trained.value_shift, trained.value_scale
@@ -80,11 +88,17 @@ class Workshop:
             "action.centre": centre,
             "action.scale": unit,
         }
-        return Learner.restore(architecture, _exploring(policy), None, seed=self._seed)
+        return Learner.restore(architecture, self._exploring(policy), None, seed=self._seed)
 
     def _candidate(self, learner: Learner, law: Array | None = None) -> Candidate:
         return Candidate(learner, law, self._practice, self._coordinates, self._gamma, self._seed)
 
+    def _exploring(self, policy: Tensors) -> Tensors:
+        """Noise that a limit on change cut off would teach nothing."""
+        most, scale = self._practice.model.log.plant.guards.max_change, policy["action.scale"]
+        spread = SPREAD * np.minimum(1, np.inf if most is None else most / scale) * np.ones(len(scale))
+        return policy | {"log_std": np.log(spread).astype(np.float32)}
 
-def _exploring(policy: Tensors) -> Tensors:
-    return policy | {"log_std": np.full(len(policy["action.scale"]), np.log(SPREAD), np.float32)}
+
+def has_learnt(learner: Learner) -> bool:
+    return bool(learner.actor.layer("head")[0].any())

@@ -16,7 +16,20 @@ from slowloop.pipeline.readers.words import missing_remedy, normal
 
 USUAL_NAMES = {
     "time": ["time", "timestamp", "datetime", "times", "date", "timestamputc", "eventtime", "ts", "t"],
-    "name": ["tag", "tagname", "name", "point", "pointname", "variable", "signal", "sensor", "item", "itemid", "field", "nodeid"],
+    "name": [
+        "tag",
+        "tagname",
+        "name",
+        "point",
+        "pointname",
+        "variable",
+        "signal",
+        "sensor",
+        "item",
+        "itemid",
+        "field",
+        "nodeid",
+    ],
     "value": ["value", "val", "values", "reading", "floatvalue", "numericvalue"],
     "quality": ["quality", "status", "statuscode", "opcquality", "dataquality"],
 }

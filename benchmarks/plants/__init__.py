@@ -1,0 +1,1 @@
+"""From a PI controller's log to a better policy, with no live step."""
