@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from slowloop.cli.text import counted, number
+from slowloop.contract.bundle import Bundle
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.learning.readiness import Readiness, demonstration_notice
 from slowloop.pipeline.ledger.records import FileRecord, Release, Update
+from slowloop.pipeline.releases.standing import in_shadow
 from slowloop.pipeline.workspace import Workspace
 
 _MOST_LINES = 20
@@ -16,6 +18,7 @@ _DONE = {
     "rollback": "Rolled back",
     "pause": "Paused",
     "resume": "Resumed",
+    "shadow": "Back in shadow: the old controller acts, and the policy only advises",
 }
 
 
@@ -65,6 +68,18 @@ def update_lines(update: Update) -> list[str]:
         command = "resume STORE" if standing.paused else f"promote STORE {version}"
         outcome = f"Made {made}. Collectors keep version {standing.current} until `slowloop {command}`."
     return [*lines, outcome, *update.note.splitlines()]
+
+
+def publication_lines(workspace: Workspace, update: Update) -> list[str]:
+    """`update_lines`, and what the version would do to the plant."""
+    from slowloop.pipeline.releases.difference import describe_movement
+
+    lines = update_lines(update)
+    if update.version and update.standing:
+        lines += describe_movement(workspace, Bundle.read(workspace.store, update.version.bundle))
+        if in_shadow(workspace.experiment, update.standing):
+            lines.append("It is in shadow, and only advises until `slowloop promote`.")
+    return lines
 
 
 def release_lines(release: Release | None) -> list[str]:

@@ -25,7 +25,7 @@ from slowloop.contract.durations import seconds
 from slowloop.contract.errors import SlowloopError, UsageError
 from slowloop.contract.store import FolderStore, Store, open_store
 
-_JSON_KEYS = ("obs", "log_action", "applied_action", "mask")
+_JSON_KEYS = ("obs", "log_action", "applied_action", "mask", "extra")
 _STREAM_SYNC_SECONDS = 60.0
 _FOLDER_PATIENCE_SECONDS = 2.0
 
@@ -53,6 +53,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mask", metavar="JSON", help="a flag for each discrete value: 1 where allowed")
     add("--log-action", metavar="JSON", help="record this action, which someone else chose")
     add("--applied-action", metavar="JSON", help="what was really sent in place of the previous action")
+    add("--extra", metavar="JSON", help='columns of your own for the table, such as {"valve_position": 41}')
     add("--time", type=float, metavar="T", help="the observation's time on your own clock")
     add("--step", type=int, metavar="N", help="the step that a late --reward is for")
     add("--peek", **switch, help="print the action and the distribution, and record nothing")

@@ -191,7 +191,7 @@ class Collector:
         self._keep(self._session.record(change, episode, None, None, drives=False))
 
     def peek(self, obs: Any, *, explore: bool = False, mask: Any = None, episode: EpisodeId | None = None) -> Any:
-        """What `act` would return now, guards included. Records nothing, and leaves a recurrent state alone."""
+        """What the policy would send now, guards included, in shadow too. Records nothing, and moves no memory on."""
         controller, state = self._session.view(episode)
         decision, _ = controller.step(obs, state, self._peek_generator if explore else None, mask)
         return to_user(controller.action, decision.sent, single=True)

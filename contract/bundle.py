@@ -52,6 +52,10 @@ class Bundle:
     experiment: str = ""
     guards: dict[str, Any] = field(default_factory=dict)  # The `guards` settings when the bundle was made.
 
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self.tensors["head.weight"].any())
+
     def to_files(self) -> dict[str, bytes]:
         weights = safetensors.numpy.save({name: tensor.copy(order="C") for name, tensor in self.tensors.items()})
         manifest = {

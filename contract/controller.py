@@ -66,6 +66,8 @@ class Controller:
         self.check = ObservationChecker(self.observation, self.guards).check
         self._memory_size = bundle.architecture.state_size
         self._history, self._noise_hold = self.policy.network.history, bundle.architecture.noise_hold
+        # Untrained, and made before the trim was set. It would pull toward the middle of the range.
+        self._has_no_say = bool(self.guards.trim) and not (bundle.architecture.reference or bundle.has_learnt)
 
     def step(
         self,
@@ -75,6 +77,8 @@ class Controller:
         mask: Any = None,
     ) -> tuple[Decision, EpisodeState]:
         """A random draw if there is a generator, and otherwise the most likely action."""
+        if self._has_no_say:
+            return self._as_old_controller(obs, state, advise=False)
         seen, guards = self.check(obs), self.guards
         memory = self.memory_of(state) if self._memory_size else None
         noise, noise_state = None, state.noise
@@ -125,11 +129,14 @@ class Controller:
                 "Under `release: shadow` the policy does not act. Apply your own controller's action and record it "
                 "with log_action, or run `slowloop promote` to leave shadow."
             )
+        return self._as_old_controller(obs, state, advise=True)
+
+    def _as_old_controller(self, obs: Any, state: EpisodeState, *, advise: bool) -> tuple[Decision, EpisodeState]:
         seen, eased = self.check(obs), EpisodeState()
         reference = self._reference(seen)
         wanted = None if reference is None else self.guards.layout.join(reference, _NO_CHOICES)
         sent, guard = self._trimmed(seen, wanted, state, eased, None)
-        decision, after = self.record_external_action(obs, self.for_user(sent), state, advise=True)
+        decision, after = self.record_external_action(obs, self.for_user(sent), state, advise=advise)
         decision.guard, after.easing = guard if seen.trips_fallback else None, eased.easing
         return decision, after
 
@@ -230,7 +237,7 @@ class Controller:
         after: EpisodeState,
         actor: int | None,
     ) -> tuple[Array, str | None]:
-        """What to send, and the last guard that changed it. Each outranks the one before. `after` gets the trim's state."""
+        """What to send, and the last guard that changed it. Each outranks the one before. It also fills in `after`."""
         guards, layout, trim, reference = self.guards, self.guards.layout, self.guards.trim, self._reference(seen)
         assert trim is not None
         if reference is None:

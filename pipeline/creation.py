@@ -22,7 +22,7 @@ from slowloop.ppo_core.start import initial_policy
 def create_experiment(
     store: StoreLike, settings: dict[str, Any], *, where: str = "the settings", comments: dict[str, str] | None = None
 ) -> Workspace:
-    """`settings` is the content of experiment.yaml, and `comments` go above its keys. Files that already lie in the inbox stay there."""
+    """`settings` is the content of experiment.yaml, and `comments` go above its keys. Files in the inbox stay there."""
     opened, experiment = open_store(store), validate_settings(settings, where)
     require_workable(experiment)
     policy = initial_policy(experiment)

@@ -1,6 +1,7 @@
 """Where an experiment stands, from the ledger alone."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,6 +11,8 @@ from slowloop.pipeline.learning.readiness import demonstration_notice, readiness
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import FileRecord
 from slowloop.pipeline.problems import Problem
+from slowloop.pipeline.releases.reviewing import why_guard_cannot_act
+from slowloop.pipeline.releases.standing import in_shadow
 from slowloop.pipeline.rescoring import rescoring_notices
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
@@ -44,7 +47,12 @@ def status(store: WorkspaceLike) -> dict[str, Any]:
         },
         "waiting_for": ready.waiting_for,
         "next_update": {"fresh": ready.fresh, "needed": ready.needed, "unit": ready.unit, "due": ready.due},
-        "release": {"mode": workspace.experiment.release, **msgspec.structs.asdict(state.standing)},
+        "release": {
+            "mode": workspace.experiment.release,
+            "in_shadow": in_shadow(workspace.experiment, state.standing),
+            **msgspec.structs.asdict(state.standing),
+        },
+        "guards_of_old_controller": state.guards.get(-1, {}),
         "held_back": state.held_back.held_back if state.held_back else None,
         "versions": [_version(state, number) for number in range(len(state.versions))],
         "sources": _sources(workspace),
@@ -53,8 +61,15 @@ def status(store: WorkspaceLike) -> dict[str, Any]:
         "duplicate_files": [{"file": short_name(r.key), "original": short_name(r.duplicate_of)} for r in duplicates],
         "quarantined_files": [_finding(record, record.problems[0]) | {"copy": record.copy} for record in refused],
         "warnings": [_finding(record, warning) for record, warning in warned[-_MOST_WARNINGS:]],
-        "notices": [notice for notice in (demonstration_notice(workspace), *rescoring_notices(workspace)) if notice],
+        "notices": [notice for notice in _notices(workspace) if notice],
     }
+
+
+def _notices(workspace: Workspace) -> Iterator[str | None]:
+    yield demonstration_notice(workspace)
+    yield from rescoring_notices(workspace)
+    if why := why_guard_cannot_act(workspace.experiment, workspace.state):
+        yield f"The rollback guard cannot act: {why}."
 
 
 def silent_sources(workspace: Workspace) -> list[str]:
@@ -82,6 +97,8 @@ def _version(state: State, number: int) -> dict[str, Any]:
         "mean_return": observed.mean_return,
         "return_std": observed.return_std,
         "mean_length": observed.mean_length,
+        "guards": state.guards.get(number, {}),
+        "model": msgspec.structs.asdict(version.model) if version.model else None,
     }
 
 

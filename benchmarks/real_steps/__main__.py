@@ -23,6 +23,10 @@ def grid(seeds: list[int]) -> Iterator[tuple[str, str, int]]:
     for seed in seeds:
         for contender in ("slowloop-5x", "slowloop", *PEERS):
             yield from ((contender, task, seed) for task in (CONTINUOUS_TASKS if contender == "sac" else TASKS))
+    for seed in seeds[:5]:
+        yield from (("model-200", task, seed) for task in TASKS if task != "LunarLander-v3")
+    yield "model-2048", "LunarLander-v3", seeds[0]
+    yield "model-2048", "Hopper-v5", seeds[0]
     yield from ((FULL_PACE, "CartPole-v1", seed) for seed in seeds)
     for seed in seeds[:3]:
         yield from ((contender, task, seed) for contender in CONDITIONS | ABLATIONS for task in VARIED_TASKS)

@@ -24,6 +24,7 @@ class Variant:
     lag: int = 0
     reward_factor: float = 1.0
     raw_observations: bool = False
+    model: str = "never"
     train_on_to: int = 1  # Times the steps that solving took.
 
 
@@ -56,7 +57,8 @@ LONG_VARIANTS = {
 }
 FULL_PACE = "5x,full_round=null"  # The step does not shrink when the fresh steps hold no surprise.
 TRAINING_ON = {"slowloop-5x": Variant(train_on_to=5), FULL_PACE: Variant({"full_round": None}, train_on_to=5)}
-VARIANTS = {"slowloop": Variant()} | TRAINING_ON | CONDITIONS | ABLATIONS | LONG_VARIANTS
+IN_MODEL = {"model-200": Variant(round_steps=200, model="auto"), "model-2048": Variant(round_steps=2048, model="auto")}
+VARIANTS = {"slowloop": Variant()} | IN_MODEL | TRAINING_ON | CONDITIONS | ABLATIONS | LONG_VARIANTS
 
 
 def run_slowloop(contender: str, task_name: str, seed: int) -> tuple[int, list[float]]:
@@ -66,7 +68,8 @@ def run_slowloop(contender: str, task_name: str, seed: int) -> tuple[int, list[f
         task = replace(task, make=lambda make=task.make: _in_raw_units(make()))
     env, scorer = TransformReward(task.make(), lambda reward: variant.reward_factor * float(reward)), Scorer(task, seed)
     settings = dict(zip(("observation", "action"), map(space_to_spec, spaces_of(env)), strict=True))
-    between = LONG_STEPS_BETWEEN_SCORES if long else max(variant.round_steps, 256)
+    between = LONG_STEPS_BETWEEN_SCORES if long else max(variant.round_steps, 200 if variant.model == "auto" else 256)
+    settings["model"] = {"use": variant.model}
     returns: list[float] = []
     with tempfile.TemporaryDirectory() as folder:
         workspace = create_experiment(

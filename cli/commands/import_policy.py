@@ -22,11 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.reports import update_lines
+    from slowloop.cli.reports import publication_lines
     from slowloop.pipeline.importing import import_policy
+    from slowloop.pipeline.workspace import Workspace
 
     update = import_policy(args.store, args.model, obs_stats=args.obs_stats, rescale_action=args.rescale_action)
-    lines = update_lines(update)
+    lines = publication_lines(Workspace.open(args.store), update)
     if update.version and not update.version.learner_sha256:
         lines.append("Its critic has other layer sizes than its actor, so the first update will fit a new one.")
     show(lines)

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from slowloop.cli.forecasts import forecast_lines
-    from slowloop.cli.reports import update_lines
+    from slowloop.cli.reports import publication_lines
     from slowloop.infra.tracking import mirror_or_warn
     from slowloop.pipeline.learning.from_logs import DeclinedError
     from slowloop.pipeline.modelling.findings import read_findings
@@ -54,9 +54,11 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(_summary(args, workspace) | made))
     elif findings:
         whose = f"version {findings.forecast.version}"
-        show([*update_lines(update), "", *forecast_lines(findings.forecast, whose, workspace.experiment)])
+        show(
+            [*publication_lines(workspace, update), "", *forecast_lines(findings.forecast, whose, workspace.experiment)]
+        )
     else:
-        show([*(() if args.method == "model" else _score_lines(update.metrics)), *update_lines(update)])
+        show([*(() if args.method == "model" else _score_lines(update.metrics)), *publication_lines(workspace, update)])
     mirror_or_warn(workspace)
     return 1 if update.held_back else 0
 

@@ -1,4 +1,4 @@
-"""Release a version to the collectors, after showing how its actions differ from the current one's."""
+"""Release a version to the collectors, or out of shadow, after showing what it would do."""
 
 import argparse
 
@@ -8,7 +8,13 @@ from slowloop.cli.text import show
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
-    parser.add_argument("version", metavar="V", type=arguments.non_negative_int, help="the version to make current")
+    parser.add_argument(
+        "version",
+        metavar="V",
+        nargs="?",
+        type=arguments.non_negative_int,
+        help="the version to make current; default: the one that waits, or is in shadow",
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the difference, and release nothing")
     arguments.add_reason(parser)
 
@@ -16,10 +22,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from slowloop.cli.releasing import announce
     from slowloop.pipeline.releases.control import promote, require_whole
-    from slowloop.pipeline.releases.difference import describe_difference
+    from slowloop.pipeline.releases.difference import describe_difference, describe_movement
     from slowloop.pipeline.workspace import Workspace
 
     workspace = Workspace.open(args.store)
-    show(describe_difference(workspace, require_whole(workspace, args.version)))
+    standing = workspace.state.standing
+    version = next(each for each in (args.version, standing.candidate, standing.current) if each is not None)
+    bundle = require_whole(workspace, version)
+    show(
+        [
+            *(describe_difference(workspace, bundle) if version != standing.current else []),
+            *describe_movement(workspace, bundle),
+        ]
+    )
     if not args.dry_run:
-        announce(workspace, promote(workspace, args.version, reason=args.reason))
+        announce(workspace, promote(workspace, version, reason=args.reason))

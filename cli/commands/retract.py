@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.reports import release_lines, update_lines
+    from slowloop.cli.reports import publication_lines, release_lines
     from slowloop.infra.tracking import mirror_or_warn
     from slowloop.pipeline.corrections.retraction import retract, return_to_clean_version
     from slowloop.pipeline.corrections.row_query import RowQuery
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     if args.retrain and (release := return_to_clean_version(workspace, reason=f"retracted {selection}")):
         show(release_lines(release))
         update = train(workspace, force=True).update
-        show(update_lines(update) if update else ["No steps are left to train on."])
+        show(publication_lines(workspace, update) if update else ["No steps are left to train on."])
     elif done.last_clean is not None:
         show([f"The last clean version is {done.last_clean}. To retrain from it, run this command with --retrain."])
     if not args.dry_run:

@@ -51,12 +51,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _lines(workspace: "Workspace", outcome: "Outcome") -> list[str]:
-    from slowloop.cli.reports import ingest_lines, notice_lines, readiness_line, release_lines, update_lines
+    from slowloop.cli.reports import ingest_lines, notice_lines, publication_lines, readiness_line, release_lines
 
     lines = ingest_lines(outcome.files, outcome.overdue_steps)
     lines += release_lines(outcome.release)
     if outcome.update:
-        lines += update_lines(outcome.update)
+        lines += publication_lines(workspace, outcome.update)
     elif outcome.readiness:
         lines.append(readiness_line(outcome.readiness))
     return lines + notice_lines(workspace)

@@ -19,6 +19,12 @@ _REASONS = {
     "unusable_next_observation": "followed by a faulty or retracted observation",
     "reward_overdue": "with no reward after reward_wait",
     "retracted": "retracted",
+    "no_finite_reward": "for which reward_formula gives no finite number",
+    "missing_value": "with a missing value",
+    "bad_quality": "with a reading of bad quality",
+    "out_of_range": "with a value outside its declared range",
+    "wild_value": "with a wild value",
+    "implausible_time": "with an implausible time",
 }
 
 
@@ -35,7 +41,14 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(report))
         return
     show(_summary(report))
-    for section in (_returns(report), _sources(report), *_findings(report), report["notices"]):
+    for section in (
+        _returns(report),
+        _guards(report),
+        _model(report),
+        _sources(report),
+        *_findings(report),
+        report["notices"],
+    ):
         if section:
             show(["", *section])
 
@@ -58,10 +71,13 @@ def _summary(report: dict[str, Any]) -> list[str]:
 
 
 def _release(release: dict[str, Any]) -> str:
+    if release["in_shadow"]:
+        return ", in shadow: it only advises until `slowloop promote`"
     if release["paused"]:
         return "; releases are held until `slowloop resume`"
     if release["canary_share"]:
-        return f"; version {release['candidate']} plays {release['canary_share']:.0%} of episodes as a canary"
+        turns = "blocks" if release["by_blocks"] else "episodes"
+        return f"; version {release['candidate']} plays {release['canary_share']:.0%} of {turns} as a canary"
     return "" if release["candidate"] is None else f"; version {release['candidate']} waits for `slowloop promote`"
 
 
@@ -71,6 +87,26 @@ def _returns(report: dict[str, Any]) -> list[str]:
     rows = [[str(version["version"]), *(number(version[name]) for name in figures)] for version in played[-_MOST_ROWS:]]
     header = ["version", "steps", "episodes", "return", "std", "length", "reward/step"]
     return [_title("Observed by version", len(played)), *columns([header, *rows])] if rows else []
+
+
+def _guards(report: dict[str, Any]) -> list[str]:
+    counted = [(f"version {each['version']}", each["guards"], each["steps"]) for each in report["versions"]]
+    lines = [
+        f"  {who}: "
+        + ", ".join(
+            f"{name} {count:,}" + (f" ({count / max(steps, count):.1%})" if steps else "")
+            for name, count in counts.items()
+        )
+        for who, counts, steps in [("old controller", report["guards_of_old_controller"], 0), *counted]
+        if counts
+    ]
+    return [_title("Actions that a guard changed", len(lines)), *lines[-_MOST_ROWS:]] if lines else []
+
+
+def _model(report: dict[str, Any]) -> list[str]:
+    uses = [(each["version"], each["model"]) for each in report["versions"] if each["model"]]
+    lines = [f"  version {at}: {'in the model' if use['used'] else 'model-free'}. {use['reason']}" for at, use in uses]
+    return [_title("Updates", len(lines)), *lines[-_MOST_ROWS:]] if lines else []
 
 
 def _sources(report: dict[str, Any]) -> list[str]:

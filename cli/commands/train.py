@@ -12,11 +12,11 @@ from slowloop.cli.text import show
 
 def configure(parser: argparse.ArgumentParser) -> None:
     arguments.add_store(parser)
-    parser.add_argument("--force", action="store_true", help="update on whatever is fresh, below the threshold too")
+    parser.add_argument("--force", action="store_true", help="update on the fresh steps, even if no update is due")
 
 
 def run(args: argparse.Namespace) -> None:
-    from slowloop.cli.reports import notice_lines, readiness_line, release_lines, update_lines
+    from slowloop.cli.reports import notice_lines, publication_lines, readiness_line, release_lines
     from slowloop.pipeline.training import train
     from slowloop.pipeline.workspace import Workspace
 
@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> None:
     if report is None:  # Rank 0 speaks for all.
         return
     show(release_lines(report.release))
-    show(update_lines(report.update) if report.update else [readiness_line(report.readiness)])
+    show(publication_lines(workspace, report.update) if report.update else [readiness_line(report.readiness)])
     show(notice_lines(workspace))

@@ -112,6 +112,12 @@ class Experiment(Section):
         return None if text is None else parse_formula(text, self.observation, self.action)
 
     @property
+    def guard(self) -> RollbackGuardSettings | None:
+        """A trim has the rollback guard, unless `rollback_guard: null` says otherwise."""
+        by_default = self.guards.trim is not None and "rollback_guard" not in self.model_fields_set
+        return RollbackGuardSettings() if by_default else self.rollback_guard
+
+    @property
     def threshold(self) -> tuple[int, Literal["steps", "episodes"]]:
         if self.episodes_per_update:
             return self.episodes_per_update, "episodes"

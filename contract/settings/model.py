@@ -1,5 +1,6 @@
 """What the user tells the plant model about the plant, and how much work it may do."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
@@ -35,6 +36,10 @@ class Limit(Section):
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
         return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
 
 
 class ModelSettings(Section):

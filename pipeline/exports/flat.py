@@ -2,15 +2,16 @@
 
 from importlib import resources
 from string import Template
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.guards import Guards, flat_bounds
 from slowloop.contract.spaces import Array, Box, Leaf, MultiBinary, Space, leaf_values, leaves, zeros
+from slowloop.contract.trim import EASING_SHARE, EASING_STEPS
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 
 Kind = Literal["float32", "float64", "integer", "bit", "choice"]
 
@@ -63,7 +64,23 @@ def constants(bundle: Bundle) -> dict[str, Array]:
         "fallback_action": unset if guards.fallback is None else flatten(space, guards.fallback)[0],
         "observation_low": guards.low,
         "observation_high": guards.high,
+    } | ({"trim_by": guards.trim.by} if guards.trim else {})
+
+
+def later_structure(bundle: Bundle) -> dict[str, Any]:
+    """What a history, a trim and smooth dither fix in a program. Places count from 0."""
+    architecture, trim = bundle.architecture, guards_of(bundle).trim
+    return {
+        "history": architecture.history,
+        "noise_hold": architecture.noise_hold,
+        "reference_features": list(architecture.reference),
+        "trim_of": trim.flat.tolist() if trim else [],
     }
+
+
+def format_of(bundle: Bundle) -> int:
+    """The oldest that holds it, so that a program of an earlier export still loads what it can run."""
+    return 1 if bundle.architecture.is_first_format and "trim" not in bundle.guards else EXPORT_FORMAT
 
 
 def dense_layers(bundle: Bundle) -> dict[str, tuple[Array, Array]]:
@@ -79,7 +96,7 @@ def dense_layers(bundle: Bundle) -> dict[str, tuple[Array, Array]]:
 
 def template(name: str, **values: object) -> bytes:
     text = (resources.files(__package__) / "templates" / name).read_text(encoding="utf-8")
-    return Template(text).substitute(values).encode()
+    return Template(text).substitute(values, easing_share=EASING_SHARE, easing_steps=EASING_STEPS).encode()
 
 
 def _kind(leaf: Leaf) -> Kind:

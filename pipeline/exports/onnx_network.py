@@ -6,24 +6,27 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.spaces import Array, Box, Leaf, LeafPath, MultiBinary, leaves
 from slowloop.pipeline.exports.flat import dense_layers
 from slowloop.pipeline.exports.onnx_graph import Graph, single
+from slowloop.pipeline.exports.onnx_history import earlier_steps
 
 
 def value_name(column: str, path: LeafPath) -> str:
     return ".".join((column, *path))
 
 
-def head_outputs(graph: Graph, bundle: Bundle) -> tuple[str, str | None]:
-    """Adds the inputs for the observation and the state. Returns the outputs and the next state."""
+def head_outputs(graph: Graph, bundle: Bundle) -> tuple[str, str | None, str]:
+    """Adds the inputs for the observation and the state. Returns the outputs, a recurrent state and the features."""
     architecture, layers = bundle.architecture, dense_layers(bundle)
-    hidden, next_state = _embed(graph, bundle), None
+    (hidden, features), next_state = _embed(graph, bundle), None
     for index in range(len(architecture.hidden)):
         hidden = graph.op(architecture.activation.title(), _dense(graph, hidden, layers[f"body_{index}"]))
     if architecture.recurrent:
         hidden, next_state = _remember(graph, bundle, hidden)
-    return _dense(graph, hidden, layers["head"]), next_state
+    return _dense(graph, hidden, layers["head"]), next_state, features
 
 
-def _embed(graph: Graph, bundle: Bundle) -> str:
+def _embed(graph: Graph, bundle: Bundle) -> tuple[str, str]:
+    """The first layer's inputs, and the raw features if a history or a trim needs them."""
+    raw: list[str] = []
     features: list[str] = []
     images: list[str] = []
     offset = 0
@@ -35,14 +38,28 @@ def _embed(graph: Graph, bundle: Bundle) -> str:
         value, count = _encode(graph, value, leaf)
         mean, std = (bundle.tensors[f"obs.{name}"][offset : offset + count] for name in ("mean", "std"))
         offset += count
+        raw += [] if bundle.architecture.is_first_format else [graph.cast(value, "float32")]
         if isinstance(leaf, Box) and leaf.dtype in ("float64", "int32", "int64"):
             centred = graph.cast(graph.op("Sub", graph.cast(value, "float64"), mean), "float32")
-        else:  # The mean in two halves: one float32 is too coarse for a reading such as 101325 +- 2.
-            coarse = mean.astype(np.float32)
-            centred = graph.op("Sub", graph.op("Sub", graph.cast(value, "float32"), coarse), single(mean - coarse))
-        scaled, limit = graph.op("Div", centred, single(std)), bundle.architecture.observation_clip
-        features.append(scaled if limit is None else graph.clip(scaled, -float(limit), float(limit)))
-    return graph.join(features + images)
+        else:
+            centred = _centred(graph, graph.cast(value, "float32"), mean)
+        features.append(_scaled(graph, bundle, centred, std))
+    now = graph.join(raw) if raw else ""
+    if bundle.architecture.history > 1:
+        mean, std = (bundle.tensors[f"obs.{name}"][offset:] for name in ("mean", "std"))
+        features.append(_scaled(graph, bundle, _centred(graph, earlier_steps(graph, bundle, now), mean), std))
+    return graph.join(features + images), now
+
+
+def _centred(graph: Graph, value: str, mean: Array) -> str:
+    """The mean goes in two halves: one float32 is too coarse for a reading such as 101325 +- 2."""
+    coarse = mean.astype(np.float32)
+    return graph.op("Sub", graph.op("Sub", value, coarse), single(mean - coarse))
+
+
+def _scaled(graph: Graph, bundle: Bundle, centred: str, std: Array) -> str:
+    scaled, limit = graph.op("Div", centred, single(std)), bundle.architecture.observation_clip
+    return scaled if limit is None else graph.clip(scaled, -float(limit), float(limit))
 
 
 def _encode(graph: Graph, value: str, leaf: Leaf) -> tuple[str, int]:

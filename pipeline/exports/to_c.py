@@ -9,10 +9,18 @@ import zlib
 import numpy as np
 
 from slowloop.contract.bundle import Bundle
-from slowloop.contract.encoding import ActionLayout
+from slowloop.contract.encoding import ActionLayout, ObservationEncoder
 from slowloop.contract.spaces import Array, Space
 from slowloop.pipeline.exports.csv_header import csv_header
-from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layers, elements, template
+from slowloop.pipeline.exports.flat import (
+    EXPORT_FORMAT,
+    constants,
+    dense_layers,
+    elements,
+    format_of,
+    later_structure,
+    template,
+)
 from slowloop.pipeline.exports.vectors import STEPS, action_tolerance, known_answers
 
 _TESTED = ("obs", "mask", "action", "probe_action", "probe_logp")
@@ -26,11 +34,12 @@ def files(bundle: Bundle) -> dict[str, bytes]:
     numbers = {name: values if len(values) else np.zeros(1) for name, values in numbers.items()}  # C has no [0].
     weights = np.concatenate([part.ravel() for layer in dense_layers(bundle).values() for part in layer])
     shape = _shape(bundle, numbers, len(weights))
-    shape_id = zlib.crc32(repr(sorted(shape.items())).encode())
-    content = b"SLOW" + struct.pack("<III", EXPORT_FORMAT, shape_id, bundle.version)
+    later = _later_shape(bundle)
+    shape_id = zlib.crc32(repr(sorted((shape | later if format_of(bundle) > 1 else shape).items())).encode())
+    content = b"SLOW" + struct.pack("<III", format_of(bundle), shape_id, bundle.version)
     content += np.concatenate([*numbers.values()]).astype("<f8").tobytes() + weights.astype("<f4").tobytes()
     content += struct.pack("<I", zlib.crc32(content))
-    values = shape | {"format": EXPORT_FORMAT, "shape_id": f"0x{shape_id:08x}u", "file_size": len(content)}
+    values = shape | later | {"format": EXPORT_FORMAT, "shape_id": f"0x{shape_id:08x}u", "file_size": len(content)}
     values["csv_timed_header"] = _string(csv_header(bundle.architecture, "time"))
     built_in = {
         "version": bundle.version,
@@ -67,6 +76,13 @@ def _shape(bundle: Bundle, numbers: dict[str, Array], weight_count: int) -> dict
         "memory_size": architecture.recurrent_size if architecture.recurrent else 0,
         "csv_header": _string(csv_header(architecture)),
     }
+
+
+def _later_shape(bundle: Bundle) -> dict[str, object]:
+    shape = later_structure(bundle)
+    for name in ("reference_features", "trim_of"):
+        shape[f"has_{name}"], shape[name] = int(bool(shape[name])), ", ".join(map(str, shape[name]))
+    return shape | {"feature_count": ObservationEncoder(bundle.architecture.observation).feature_count}
 
 
 def _elements(space: Space) -> str:

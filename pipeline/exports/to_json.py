@@ -10,7 +10,15 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.encoding import ObservationEncoder
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.contract.spaces import Array, Box, Space, leaves
-from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layers, elements, template
+from slowloop.pipeline.exports.flat import (
+    EXPORT_FORMAT,
+    constants,
+    dense_layers,
+    elements,
+    format_of,
+    later_structure,
+    template,
+)
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
 
 _ABOUT = (
@@ -23,7 +31,7 @@ _ABOUT = (
 def files(bundle: Bundle) -> dict[str, bytes]:
     architecture = bundle.architecture
     record = {
-        "format": EXPORT_FORMAT,
+        "format": format_of(bundle),
         "about": _ABOUT,
         "experiment": bundle.experiment,
         "version": bundle.version,
@@ -33,6 +41,7 @@ def files(bundle: Bundle) -> dict[str, bytes]:
         "activation": architecture.activation,
         "recurrent": architecture.recurrent,
         "state_size": architecture.state_size,
+        **later_structure(bundle),
         "obs_elements": _observation_elements(bundle),
         "action_elements": _elements(architecture.action),
         **{name: plain(values) for name, values in constants(bundle).items()},

@@ -6,7 +6,7 @@ from slowloop.contract.bundle import Bundle
 from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.spaces import Array, Space
 from slowloop.pipeline.exports.csv_header import csv_header
-from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, dense_layers, elements, template
+from slowloop.pipeline.exports.flat import constants, dense_layers, elements, format_of, later_structure, template
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
 
 _FUNCTIONS = ("act", "begin", "csv_add_time", "csv_closing_row", "csv_row", "log_prob", "peek", "selftest", "stored")
@@ -16,7 +16,7 @@ _KIND_LETTERS = {"float32": "f", "float64": "d", "integer": "i", "bit": "b", "ch
 def files(bundle: Bundle) -> dict[str, bytes]:
     architecture = bundle.architecture
     fields = {
-        "format": EXPORT_FORMAT,
+        "format": format_of(bundle),
         "version": bundle.version,
         "layer_count": len(architecture.hidden),
         "activation": _text(architecture.activation),
@@ -28,6 +28,7 @@ def files(bundle: Bundle) -> dict[str, bytes]:
         **_space("obs", architecture.observation),
         **_space("action", architecture.action),
         **{name: _matrix(values) for name, values in constants(bundle).items()},
+        **{name: _matrix(np.array(value).ravel()) for name, value in later_structure(bundle).items()},
         **{f"test_{name}": _matrix(values) for name, values in known_answers(bundle).items()},
         "test_tolerance": action_tolerance(bundle),
     }

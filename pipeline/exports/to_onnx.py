@@ -8,11 +8,14 @@ import numpy as np
 
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.guards import Guards, flat_bounds
+from slowloop.contract.history import believable_bounds
 from slowloop.contract.space_specs import space_to_spec
 from slowloop.contract.spaces import Array, Box, Space, leaf_values, leaves
-from slowloop.pipeline.exports.flat import EXPORT_FORMAT, constants, guards_of, template, unflatten
+from slowloop.pipeline.exports.flat import constants, format_of, guards_of, template, unflatten
 from slowloop.pipeline.exports.onnx_graph import Graph, single
+from slowloop.pipeline.exports.onnx_history import state_after
 from slowloop.pipeline.exports.onnx_network import head_outputs, value_name
+from slowloop.pipeline.exports.onnx_trim import trim_state_size, trimmed
 from slowloop.pipeline.exports.to_json import plain
 from slowloop.pipeline.exports.vectors import action_tolerance, known_answers
 
@@ -22,36 +25,48 @@ _Action = tuple[str | None, str | None]  # The continuous elements, and the choi
 
 def files(bundle: Bundle) -> dict[str, bytes]:
     graph, guards, architecture = Graph(), guards_of(bundle), bundle.architecture
-    outputs, next_state = head_outputs(graph, bundle)
-    chosen, distribution = _choose(graph, bundle, guards, outputs)
-    sent = (_limit_change(graph, guards, chosen[0]), chosen[1])
-    if guards.fallback is not None:
-        readable, accepted = _inspect(graph, architecture.observation, guards)
+    outputs, next_state, features = head_outputs(graph, bundle)
+    chosen, distribution = _choose(graph, bundle, guards, outputs, features)
+    sent = chosen if guards.trim else (_limit_change(graph, guards, chosen[0]), chosen[1])
+    if guards.fallback is not None or guards.trim:
         finite = graph.all_of(graph.op("Less", graph.op("Abs", outputs), _OVERFLOWING))
-        readable, accepted = graph.op("And", readable, finite), graph.op("And", accepted, finite)
-        chosen, sent = _or_fallback(graph, guards, readable, chosen), _or_fallback(graph, guards, accepted, sent)
+        readable, accepted = (
+            graph.op("And", _is_within(graph, architecture.observation, bounds), finite)
+            for bounds in (None, (guards.low, guards.high))
+        )
+        if guards.trim:
+            safe = graph.clip(trimmed(graph, guards, bundle.version, str(chosen[0]), accepted), *_bounds(guards))
+            chosen, sent = (graph.select(readable, str(chosen[0]), safe), None), (safe, None)
+        else:
+            chosen, sent = _or_fallback(graph, guards, readable, chosen), _or_fallback(graph, guards, accepted, sent)
         next_state = next_state and graph.select(readable, next_state, "state")
+    if architecture.history > 1:
+        believed = _is_within(graph, architecture.observation, believable_bounds(architecture.observation))
+        next_state = state_after(graph, bundle, features, sent, believed)
     _add_action(graph, "action", architecture.action, sent)
     if next_state:
         graph.output("next_state", next_state, "float32", (architecture.state_size,))
     for name, (value, width) in distribution.items():
         graph.output(name, value, "float32", (width,))
-    if guards.fallback is not None or guards.max_change is not None:
+    if guards.fallback is not None or guards.max_change is not None or guards.trim:
         _add_action(graph, "chosen_action", architecture.action, chosen)
     metadata = {
-        "format": str(EXPORT_FORMAT),
+        "format": str(format_of(bundle)),
         "experiment": json.dumps(bundle.experiment),
         "policy_version": str(bundle.version),
         "observation": json.dumps(space_to_spec(architecture.observation)),
         "action": json.dumps(space_to_spec(architecture.action)),
         "action_std": json.dumps(constants(bundle)["action_std"].tolist()),
+        "noise_hold": str(architecture.noise_hold),
         "test_vectors": json.dumps(_vectors(bundle, guards, graph.input_dtypes)),
     }
     model = graph.model(bundle.version, metadata)
     return {"policy.onnx": model.SerializeToString(deterministic=True), "selftest.py": template("selftest_onnx.py.in")}
 
 
-def _choose(graph: Graph, bundle: Bundle, guards: Guards, outputs: str) -> tuple[_Action, dict[str, tuple[str, int]]]:
+def _choose(
+    graph: Graph, bundle: Bundle, guards: Guards, outputs: str, features: str
+) -> tuple[_Action, dict[str, tuple[str, int]]]:
     """The caller supplies the randomness, as standard normal draws. With none, the action is the most likely one."""
     op, layout = graph.op, guards.layout
     count, width = layout.continuous_count, layout.logit_count
@@ -60,6 +75,8 @@ def _choose(graph: Graph, bundle: Bundle, guards: Guards, outputs: str) -> tuple
     continuous, choices, distribution = None, None, {}
     if count:
         mean = op("Add", op("Mul", graph.columns(outputs, 0, count), numbers["action_scale"]), numbers["action_centre"])
+        if reference := bundle.architecture.reference:
+            mean = op("Add", mean, op("Gather", features, list(reference), axis=1))
         draw = op("Add", mean, op("Mul", graph.columns(noise, 0, count), numbers["action_std"]))
         continuous, distribution["mean"] = graph.clip(draw, *_bounds(guards)), (mean, count)
     if width:
@@ -87,22 +104,19 @@ def _limit_change(graph: Graph, guards: Guards, wanted: str | None) -> str | Non
     return graph.clip(wanted, graph.op("Sub", last, most), graph.op("Add", last, most))
 
 
-def _inspect(graph: Graph, space: Space, guards: Guards) -> tuple[str, str]:
-    """Whether the network can read each observation, and whether the guard accepts it."""
-    readable: list[str] = []
-    accepted: list[str] = []
-    offset = 0
+def _is_within(graph: Graph, space: Space, bounds: tuple[Array, Array] | None) -> str:
+    """For each observation. With no bounds, whether the network can read it."""
+    flags, offset = [], 0
     for path, leaf in leaves(space):
         dtype = "float64" if leaf.dtype == "float64" else "float32"
         value = graph.cast(graph.op("Reshape", value_name("obs", path), [-1, leaf.size]), dtype)
         own, largest = slice(offset, offset + leaf.size), float(np.finfo(dtype).max)
         possible = (np.array([-largest]), np.array([largest])) if isinstance(leaf, Box) else flat_bounds(leaf)
-        for flags, bounds in ((readable, possible), (accepted, (guards.low[own], guards.high[own]))):
-            low, high = (side.clip(-largest, largest).astype(dtype) for side in bounds)
-            above, below = graph.op("GreaterOrEqual", value, low), graph.op("LessOrEqual", value, high)
-            flags.append(graph.op("And", above, below))
+        sides = possible if bounds is None else (bounds[0][own], bounds[1][own])
+        low, high = (side.clip(-largest, largest).astype(dtype) for side in sides)
+        flags.append(graph.op("And", graph.op("GreaterOrEqual", value, low), graph.op("LessOrEqual", value, high)))
         offset = own.stop
-    return graph.all_of(graph.join(readable)), graph.all_of(graph.join(accepted))
+    return graph.all_of(graph.join(flags))
 
 
 def _or_fallback(graph: Graph, guards: Guards, keep: str, action: _Action) -> _Action:
@@ -142,6 +156,7 @@ def _vectors(bundle: Bundle, guards: Guards, dtypes: dict[str, str]) -> dict[str
     previous = np.vstack([np.full(guards.layout.continuous_count, np.nan), guards.layout.split(actions)[0]])
     inputs = {value_name("obs", path): leaf_values(observations, path) for path, _ in leaves(architecture.observation)}
     inputs |= {"mask": answers["mask"], "previous_action": previous, "state": np.zeros((1, architecture.state_size))}
+    inputs["trim_state"] = np.zeros((1, trim_state_size(guards)))
     outputs = {value_name("action", path): leaf_values(actions, path) for path, _ in leaves(architecture.action)}
     outputs |= {name: answers[name] for name in ("mean", "logits")}
     steps = []

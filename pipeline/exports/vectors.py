@@ -34,7 +34,7 @@ def known_answers(bundle: Bundle) -> dict[str, Array]:
         masked = replace(unmasked, logits=np.where(mask, unmasked.logits, -np.inf))
         probe = masked.choose(generator)
         answers = {"mean": unmasked.mean[0], "logits": unmasked.logits[0], "probe_logp": masked.log_prob(probe)}
-        if controller.guards.fallback is not None and step == _NAN_STEP and floats:
+        if (controller.guards.fallback is not None or controller.guards.trim) and step == _NAN_STEP and floats:
             obs[floats[0]], answers = np.nan, {name: value * np.nan for name, value in answers.items()}
         decision, state = decide(obs, mask)
         sent, probed = (flatten(controller.action, action)[0] for action in (decision.sent, probe))
@@ -47,7 +47,11 @@ def known_answers(bundle: Bundle) -> dict[str, Array]:
 def action_tolerance(bundle: Bundle) -> float:
     """1e-5, of the action's range where that is above 1: float32 has no more digits."""
     reach = np.abs(bundle.tensors["action.centre"]) + np.abs(bundle.tensors["action.scale"])
-    return 1e-5 * float(reach.max(initial=1.0))
+    reference = list(bundle.architecture.reference)
+    if trim := guards_of(bundle).trim:
+        reference += trim.features
+    added = np.abs(bundle.tensors["obs.mean"][reference]) + 4 * bundle.tensors["obs.std"][reference]
+    return 1e-5 * float(reach.max(initial=1.0) + added.max(initial=0.0))
 
 
 def _observations(bundle: Bundle, generator: np.random.Generator) -> Array:

@@ -47,4 +47,8 @@ def demonstration_notice(workspace: Workspace) -> str | None:
     count = state.tally.count(tally.DEMONSTRATION)
     if not count or not any(record.unversioned and record.first_row >= learnt_before for record in state.deliveries()):
         return None
+    if workspace.experiment.model.use != "never":
+        return (
+            f"{count:,} steps are another controller's. `slowloop pretrain --method model` learns a policy from them."
+        )
     return f"{count:,} steps have no policy version, so PPO does not train on them. {DEMONSTRATION_REMEDIES}"

@@ -132,6 +132,7 @@ class ReleaseState(Record, frozen=True, kw_only=True):
     canary_share: float = 0.0  # Of episodes, for the candidate.
     paused: bool = False
     left_shadow: bool = False  # It counts only under `release: shadow`.
+    by_blocks: bool = False  # The candidate's canary takes turns in blocks, since no episode ends.
 
 
 class Carry(Record, frozen=True, kw_only=True):

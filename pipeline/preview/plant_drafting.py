@@ -44,7 +44,7 @@ def draft_plant(layout: Layout) -> Draft:
         cause = f"The log has the action {listed(actions)}, and no measurement that moves."
         raise refusal(cause, "If each tag has a file of its own, give `--from` their folder.")
     loops = {setpoint: found for setpoint in setpoints if (found := _follower(setpoint, measured, values))}
-    observed = [tag for tag in dict.fromkeys([*loops.values(), *setpoints, *measured])][:_MOST_OBSERVED]
+    observed = list(dict.fromkeys([*loops.values(), *setpoints, *measured]))[:_MOST_OBSERVED]
     for tag in values.keys() - {*observed, *actions}:
         left_out[tag] = "It never changes." if not _spread(values[tag]) else "The draft has enough observations."
     name = _plain_names([*observed, *actions])

@@ -14,17 +14,28 @@ from slowloop.pipeline.workspace import Workspace, WorkspaceLike
 
 
 def promote(store: WorkspaceLike, version: int, *, reason: str = "") -> Release | None:
-    """Release this version now, during a pause too. A newer candidate that was trained from it goes on waiting."""
+    """Release this version now, during a pause too, and out of shadow.
+
+    A newer candidate that was trained from it goes on waiting.
+    """
     workspace = Workspace.open(store)
     require_whole(workspace, version)
 
     def decide(state: State) -> ReleaseState:
-        roles = state.standing
+        roles = replace(state.standing, left_shadow=workspace.experiment.release == "shadow")
         if roles.candidate is not None and version in state.ancestors(roles.candidate)[1:]:
             return replace(roles, current=version)
         return restored(roles, version)
 
     return _act(workspace, "promote", reason, decide)
+
+
+def shadow(store: WorkspaceLike, *, reason: str = "") -> Release | None:
+    """Give the plant back to the old controller. The policy goes on advising."""
+    workspace = Workspace.open(store)
+    if workspace.experiment.release != "shadow":
+        raise UsageError("Set `release: shadow` in experiment.yaml first. Collectors follow that from their next sync.")
+    return _act(workspace, "shadow", reason, lambda state: replace(state.standing, left_shadow=False))
 
 
 def rollback(store: WorkspaceLike, to: int | None = None, *, reason: str = "") -> Release | None:

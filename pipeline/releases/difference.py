@@ -5,11 +5,12 @@ import numpy as np
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.distribution import ActionDistribution
 from slowloop.contract.policy import Policy
-from slowloop.contract.spaces import item_dtype
+from slowloop.contract.spaces import Array, item_dtype
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import is_retracted
 from slowloop.pipeline.table.steps import Steps
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.exploration import trim_of
 
 RECENT_ROWS = 2000
 _RECENT_BYTES = 2**22
@@ -44,14 +45,42 @@ def describe_difference(workspace: Workspace, candidate: Bundle) -> list[str]:
     return lines
 
 
+def describe_movement(workspace: Workspace, bundle: Bundle) -> list[str]:
+    """How far this version would move each actuator, in its own units."""
+    policy, trim = Policy(bundle), trim_of(workspace.experiment)
+    layout, hold = policy.layout, bundle.architecture.noise_hold
+    steps = _recent_steps(workspace) if layout.continuous_count else ()
+    spread = bundle.tensors["action.scale"] * np.exp(bundle.tensors["log_std"])
+    drawn = f"drawn every {hold} steps" if hold > 1 else "drawn at each step"
+    lines = [
+        f"{name}: dither of {std:.3g}, {drawn}."
+        for name, std in zip(layout.element_names(continuous=True), spread, strict=True)
+    ]
+    if not isinstance(steps, Steps) or not (follows := _follows(steps)).any():
+        return lines
+    best, logged = (layout.split(each)[0] for each in (_distribution(policy, steps).mode(), steps.applied))
+    if trim:
+        best = trim.within(best, reference := trim.references(steps.obs))
+    moves = [np.nanmean(np.abs(np.diff(each, axis=0))[follows[1:]], axis=0) for each in (best, logged)]
+    for at in range(len(lines)):
+        lines[at] += f" Lately it would have moved by {moves[0][at]:.3g} a step, and the logs by {moves[1][at]:.3g}."
+        if trim:
+            lines[at] += (
+                f" Its trim averages {np.nanmean(np.abs(best - reference)[:, at]):.3g}, of at most {trim.by[at]:g}."
+            )
+    return lines
+
+
+def _follows(steps: Steps) -> Array:
+    return np.append(False, (np.diff(steps.step) == 1) & (np.diff(steps.episode) == 0) & (np.diff(steps.source) == 0))
+
+
 def _recent_steps(workspace: Workspace) -> Steps:
     """In episode order, so that a recurrent policy can follow them."""
     state = workspace.state
     count = min(RECENT_ROWS, 1 + _RECENT_BYTES // item_dtype(workspace.experiment.observation).itemsize)
-    table, parts = Table(workspace.store, workspace.experiment), state.parts[-1:]
-    while len(parts) < len(state.parts) and sum(part.rows for part in parts) < 2 * count:
-        parts = state.parts[-len(parts) - 1 :]
-    index = table.index(parts)
+    table = Table(workspace.store, workspace.experiment)
+    index = table.index_between(state.parts, max(state.row_count - 2 * count, 0), state.row_count)
     rows = index.row[index.is_step & index.observed & ~is_retracted(index.row, state.marks)][-count:]
     steps = table.read(state.parts, rows, ("obs", "action_mask", "applied_action"))
     return steps.take(np.lexsort((steps.step, steps.episode, steps.source)))
@@ -59,12 +88,11 @@ def _recent_steps(workspace: Workspace) -> Steps:
 
 def _distribution(policy: Policy, steps: Steps) -> ActionDistribution:
     """A recurrent policy starts each stretch of an episode from its initial state."""
-    starts = np.flatnonzero((np.diff(steps.step) != 1) | (np.diff(steps.episode) != 0) | (np.diff(steps.source) != 0))
+    follows = _follows(steps)
     if history := policy.network.history:
-        follows = ~np.isin(np.arange(len(steps)), [0, *(starts + 1)])
         state = history.logged_states(steps.obs, steps.applied, follows)
         return policy.batch_distribution(steps.obs, mask=steps.action_mask, state=state)
-    stretches = (steps.take(rows) for rows in np.split(np.arange(len(steps)), starts + 1))
+    stretches = (steps.take(rows) for rows in np.split(np.arange(len(steps)), np.flatnonzero(~follows)[1:]))
     parts = [policy.batch_distribution(part.obs, mask=part.action_mask, consecutive=True) for part in stretches]
     mean, logits = np.concatenate([part.mean for part in parts]), np.concatenate([part.logits for part in parts])
     return ActionDistribution(policy.layout, mean, parts[0].std, logits, None)

@@ -54,6 +54,8 @@ def current_pointer(state: State) -> Pointer:
         len(state.versions) - 1,
         None if trial is None else state.versions[trial].bundle,
         roles.canary_share,
+        canary_by_blocks=roles.by_blocks and trial is not None,
+        left_shadow=roles.left_shadow,
     )
 
 

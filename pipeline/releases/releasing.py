@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from slowloop.contract.errors import DataError
+from slowloop.contract.settings import Experiment
 from slowloop.pipeline.ledger import State
 from slowloop.pipeline.ledger.records import Update
 from slowloop.pipeline.releases.candidates import Candidate, Probe, Proposal, commit_candidate, store_proposal
@@ -35,10 +36,16 @@ def prepare(workspace: Workspace, propose: Propose) -> tuple[Candidate, Probe]:
     require_workable(workspace.experiment)  # Before the work, which may be long.
     proposal = propose(basis := workspace.state)
     require_workable(workspace.experiment, proposal.architecture)
-    if proposal.origin in ("ppo", "pretrain"):
-        architecture, tensors = exploring_as_set(workspace.experiment, proposal.architecture, proposal.tensors)
-        proposal = replace(proposal, architecture=architecture, tensors=tensors)
+    proposal = as_released(workspace.experiment, proposal)
     return store_proposal(workspace.store, workspace.experiment, basis, proposal), proposal.probe
+
+
+def as_released(experiment: Experiment, proposal: Proposal) -> Proposal:
+    """What was learnt here explores as the settings say. A policy from elsewhere is left as it came."""
+    if proposal.origin not in ("ppo", "pretrain"):
+        return proposal
+    architecture, tensors = exploring_as_set(experiment, proposal.architecture, proposal.tensors)
+    return replace(proposal, architecture=architecture, tensors=tensors)
 
 
 def conclude(workspace: Workspace, candidate: Candidate, held_back: str, *, run: str = "") -> Update | None:

@@ -8,17 +8,21 @@ from slowloop.pipeline.ledger.records import ReleaseState
 
 def offered(experiment: Experiment, standing: ReleaseState, version: int) -> ReleaseState:
     """A new version goes as far as the `release` setting and a pause let it."""
-    if experiment.release == "auto" and not standing.paused:
-        return ReleaseState(current=version, parent=version)
+    if experiment.release in ("auto", "shadow") and not standing.paused:
+        return restored(standing, version)
     share = experiment.canary.share if experiment.release == "canary" and not standing.paused else 0.0
     return replace(standing, parent=version, candidate=version, canary_share=share)
 
 
 def restored(standing: ReleaseState, version: int) -> ReleaseState:
     """Collectors use this version, and training goes on from it."""
-    return ReleaseState(current=version, parent=version, paused=standing.paused)
+    return ReleaseState(current=version, parent=version, paused=standing.paused, left_shadow=standing.left_shadow)
 
 
 def settled(experiment: Experiment, standing: ReleaseState) -> ReleaseState:
     """A waiting candidate, treated as it would be if it were new."""
     return standing if standing.candidate is None else offered(experiment, standing, standing.candidate)
+
+
+def in_shadow(experiment: Experiment, standing: ReleaseState) -> bool:
+    return experiment.release == "shadow" and not standing.left_shadow

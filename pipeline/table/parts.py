@@ -66,6 +66,11 @@ class Table:
                 self._indexes[part.key, scorer] = Steps.concat([index_of(block, scoring) for block in blocks])
         return Steps.concat([self._indexes[part.key, scorer] for part in parts] or [index_of(self.empty(), scoring)])
 
+    def index_between(self, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None) -> Steps:
+        """Of these rows alone. Row groups outside them are not read."""
+        blocks = self.scan(parts, np.arange(start, end), scorer_of(scoring).columns if scoring else ())
+        return Steps.concat([index_of(block, scoring) for block in blocks] or [index_of(self.empty(), scoring)])
+
     def read(self, parts: Sequence[Part], rows: Array, columns: Sequence[str] | None = None) -> Steps:
         """The given rows, in the given order. `columns` limits what is read beyond the index."""
         wanted, places = np.unique(rows, return_inverse=True)

@@ -14,6 +14,7 @@ from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.log import entry_key
 from slowloop.pipeline.ledger.records import Create, Update, Version
 from slowloop.pipeline.releases.candidates import files_beside, read_learner_state, store_proposal, store_version
+from slowloop.pipeline.releases.releasing import as_released
 from slowloop.pipeline.verification.policies import version_faults
 from slowloop.pipeline.verification.report import Replay, VerifyReport
 from slowloop.pipeline.verification.scratch import ScratchStore
@@ -26,8 +27,8 @@ def require_replayable(state: State, number: int) -> None:
         raise UsageError(
             f"Version {number} was carried over from {state.carries[-1].url}. Replay it where it was made."
         )
-    if (origin := state.version(number).origin) not in ("initial", "ppo"):
-        raise UsageError(f"Version {number} came from {origin}. Only version 0 and PPO updates can be replayed.")
+    if (origin := state.version(number).origin) not in ("initial", "ppo") and not state.version(number).in_model:
+        raise UsageError(f"Version {number} came from {origin}. Only what PPO made, and version 0, can be replayed.")
 
 
 def replay(workspace: Workspace, number: int, report: VerifyReport) -> None:
@@ -67,10 +68,16 @@ def _make_again(workspace: Workspace, scratch: ScratchStore, stored: Version) ->
     experiment = validate_settings(change.settings, entry_key(stored.entry))
     if isinstance(change, Create):
         return store_version(scratch, experiment, State(), *initial_policy(experiment), origin="initial")
+    basis = Ledger(workspace.store, until=change.basis).state
+    if stored.origin == "initial":
+        return store_version(scratch, experiment, basis, *initial_policy(experiment), origin="initial")
+    from slowloop.pipeline.learning.choosing import propose_round
+    from slowloop.pipeline.learning.from_logs import propose_from_logs
     from slowloop.pipeline.learning.updating import propose_update
 
-    basis = Ledger(workspace.store, until=change.basis).state
-    return store_proposal(scratch, experiment, basis, propose_update(workspace.store, experiment, basis)).version
+    propose = propose_from_logs if stored.origin == "pretrain" else propose_round if stored.in_model else propose_update
+    proposal = as_released(experiment, propose(workspace.store, experiment, basis))
+    return store_proposal(scratch, experiment, basis, proposal).version
 
 
 def _tensors(store: Store, version: Version) -> Tensors:

@@ -53,7 +53,7 @@ class Excitation:
             else f"add +{probe.size:g} or -{probe.size:g} to it at random"
         )
         setting = (
-            f" Under guards.trim, slowloop runs the probe with exploration: {{size: {probe.size:g}, hold: {probe.hold}}}."
+            f" Under guards.trim this setting runs it: exploration: {{size: {probe.size:g}, hold: {probe.hold}}}."
             if probe.size
             else ""
         )

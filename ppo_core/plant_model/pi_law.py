@@ -64,7 +64,7 @@ def tuned_pi(practice: Practice, seed: int) -> Array:
 
 
 def tuned_trim(practice: Practice, seed: int) -> Array:
-    """What to add to the old controller, which already integrates: more gain on the error, smoothed over a few steps."""
+    """What to add to the old controller, which integrates: more gain on the error, smoothed over a few steps."""
     model, log, history = practice.model, practice.model.log, practice.history
     count, width = log.plant.layout.continuous_count, log.obs.shape[1]
     setpoints, followers = np.flatnonzero(log.plant.setpoints), model.dynamics.columns.followers

@@ -46,9 +46,7 @@ class Plant:
 
         low, high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
         for name, limit in experiment.limits.items():
-            column = named(name)
-            low[column] = -np.inf if limit.low is None else limit.low
-            high[column] = np.inf if limit.high is None else limit.high
+            low[named(name)], high[named(name)] = limit.bounds
         return cls(
             experiment.observation,
             ActionLayout(experiment.action),

@@ -125,6 +125,7 @@ def run_onnx(policy, folder, observations, masks, explore=False):
     carried = {
         "state": np.zeros((1, policy.bundle.architecture.state_size), np.float32),
         "previous_action": np.full((1, layout.continuous_count), np.nan, np.float32),
+        "trim_state": np.zeros((1, layout.continuous_count + 3), np.float32),
     }
     rows = []
     for obs, mask in zip(unflatten(policy.observation_space, observations), masks, strict=True):
@@ -142,7 +143,11 @@ def run_onnx(policy, folder, observations, masks, explore=False):
             [found[".".join(("action", *path))].reshape(1, -1) for path, _ in leaves(policy.action_space)]
         )
         previous = layout.split(unflatten(policy.action_space, action))[0].astype(np.float32)
-        carried = {"state": found.get("next_state"), "previous_action": previous}
+        carried = {
+            "state": found.get("next_state"),
+            "previous_action": previous,
+            "trim_state": found.get("next_trim_state"),
+        }
         rows.append((action[0], found.get("mean", [[]])[0], found.get("logits", [[]])[0]))
     action, mean, logits = (np.array(column, float) for column in zip(*rows, strict=True))
     return {"action": action, "mean": mean, "log_probs": _normalised(policy, logits, masks)}
@@ -152,10 +157,16 @@ def run_json(policy, folder, observations, masks):
     program = runpy.run_path(str(write_export(policy.bundle, "json", folder) / "selftest.py"))
     record = json.loads((folder / "policy.json").read_text())
     state, action, rows = [0.0] * record["state_size"], record["initial_action"], []
+    state, kept = [] if record["history"] > 1 else state, {}
     for obs, mask in zip(observations, masks, strict=True):
         mean, logits, _ = program["distribution"](record, np.nan_to_num(obs, posinf=0, neginf=0).tolist(), state)
         readings = [value if np.isfinite(value) else None for value in obs.tolist()]
-        action, state = program["act"](record, readings, mask.tolist(), state, action)
+        if record["trim_of"]:
+            action, state = program["trimmed"](record, readings, state, action, kept)
+        else:
+            action, state = program["act"](record, readings, mask.tolist(), state, action)
+        if record["history"] > 1:
+            state = program["with_step"](record, state, readings, action)
         rows.append((action, mean, logits))
     action, mean, logits = (np.array(column, float) for column in zip(*rows, strict=True))
     return {"action": action, "mean": mean, "log_probs": _normalised(policy, logits, masks)}

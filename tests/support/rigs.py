@@ -11,6 +11,7 @@ from slowloop.contract import keys
 from slowloop.contract.architecture import Architecture
 from slowloop.contract.bundle import Bundle, Pointer
 from slowloop.contract.encoding import ActionLayout, ObservationEncoder
+from slowloop.contract.history import History
 from slowloop.contract.space_specs import space_from_spec
 
 BOX = {"type": "box", "shape": [2]}
@@ -58,7 +59,7 @@ def random_bundle(observation=BOX, action=VALVE, *, version=0, guards=None, hidd
         tensors[bias] = generator.normal(0, 0.3, shape[0]).astype(np.float32)
         return shape[0]
 
-    width = encoder.feature_count
+    width = inputs = architecture.input_size
     for image, layers in enumerate(architecture.convolutions):
         depth, *sides = encoder.image_shapes[image]
         for index, (channels, kernel, stride) in enumerate(layers):
@@ -75,8 +76,9 @@ def random_bundle(observation=BOX, action=VALVE, *, version=0, guards=None, hidd
     count = layout.continuous_count
     layer("head.weight", "head.bias", count + layout.logit_count, width)
     tensors["log_std"] = generator.normal(-0.7, 0.1, count).astype(np.float32)
-    tensors["obs.mean"] = np.where(encoder.is_measured, generator.normal(size=encoder.feature_count), 0)
-    tensors["obs.std"] = np.where(encoder.is_measured, generator.uniform(0.5, 3, encoder.feature_count), 1)
+    measured = History(architecture, np.zeros(count)).is_measured
+    tensors["obs.mean"] = np.where(measured, generator.normal(size=inputs), 0)
+    tensors["obs.std"] = np.where(measured, generator.uniform(0.5, 3, inputs), 1)
     tensors["action.centre"], tensors["action.scale"] = generator.normal(0, 0.1, count), np.full(count, 2.0)
     return Bundle(version, architecture, tensors, "bench", guards or {})
 

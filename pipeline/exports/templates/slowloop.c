@@ -21,6 +21,12 @@ typedef double real;
 #define RELU $relu
 #define MEMORY_SIZE $memory_size
 #define LSTM $lstm
+#define LAGS ($history - 1)
+#define FEATURE_COUNT $feature_count
+#define STEP_SIZE (FEATURE_COUNT + SLOWLOOP_CONTINUOUS_SIZE + SLOWLOOP_MASK_SIZE)
+#define NOISE_HOLD $noise_hold
+#define ADDS_REFERENCE $has_reference_features
+#define TRIMS $has_trim_of
 #define TEST_STEPS $test_steps
 #define LOG_SQRT_TWO_PI 0.9189385332046727
 
@@ -36,6 +42,12 @@ static const element ACTION[SLOWLOOP_ACTION_SIZE] = {
 $action_elements
 };
 static const int WIDTHS[LAYER_COUNT + 1] = {$widths};
+#if ADDS_REFERENCE
+static const int REFERENCE_FEATURES[] = {$reference_features};
+#endif
+#if TRIMS
+static const int TRIM_OF[] = {$trim_of}; /* The old controller's outputs, among the observation's elements. */
+#endif
 
 static int is_discrete(const element *of) { return of->kind == BIT || of->kind == CHOICE; }
 
@@ -66,21 +78,71 @@ static const float *after(const float *layer, int outputs, int inputs)
     return layer + (size_t)outputs * (size_t)(inputs + 1);
 }
 
-static int encode(const slowloop_numbers *numbers, const double *obs, real *features)
+/* Writes one feature, or a flag for each value. Returns the place after them. */
+static double *encode(const element *of, double value, int one_hot, double *features)
 {
-    const double limit = numbers->feature_clip[0];
-    for (int i = 0, feature = 0; i < SLOWLOOP_OBS_SIZE; i++) {
+    for (int k = 0; k < (one_hot ? value_count(of) : 1); k++) *features++ = one_hot ? (double)(value == of->low + k) : value;
+    return features;
+}
+
+static int encode_observation(const double *obs, double *features)
+{
+    for (int i = 0; i < SLOWLOOP_OBS_SIZE; i++) {
         const double value = stored(&OBS[i], obs[i]);
-        const int one_hot = OBS[i].kind == CHOICE;
         if (isnan(value)) return 0;
-        for (int k = 0; k < (one_hot ? value_count(&OBS[i]) : 1); k++, feature++) {
-            const double raw = one_hot ? (double)(value == OBS[i].low + k) : value;
-            const double scaled = (raw - numbers->feature_mean[feature]) / numbers->feature_std[feature];
-            features[feature] = (real)clip(scaled, -limit, limit);
-        }
+        features = encode(&OBS[i], value, OBS[i].kind == CHOICE, features);
     }
     return 1;
 }
+
+static void standardise(const slowloop_numbers *numbers, const double *raw, int first, int count, real *inputs)
+{
+    const double limit = numbers->feature_clip[0];
+    for (int i = first; i < first + count; i++)
+        inputs[i] = (real)clip((raw[i - first] - numbers->feature_mean[i]) / numbers->feature_std[i], -limit, limit);
+}
+
+#if LAGS
+/* The state is how many earlier steps are known, then those steps, newest first: an observation and its action. */
+static void encode_action(const double *action, double *features)
+{
+    double *flags = features + SLOWLOOP_CONTINUOUS_SIZE;
+    for (int i = 0; i < SLOWLOOP_ACTION_SIZE; i++) {
+        if (is_discrete(&ACTION[i])) flags = encode(&ACTION[i], action[i], 1, flags);
+        else *features++ = clip(action[i], ACTION[i].low, ACTION[i].high);
+    }
+}
+
+/* Where the past is too short, its oldest observation is repeated, with the resting action. */
+static void recall(const slowloop_numbers *numbers, const slowloop_episode *episode, const double *features,
+                   real *inputs, double *next_state)
+{
+    const int known = (int)episode->state[0];
+    double step[STEP_SIZE];
+    memcpy(step, features, FEATURE_COUNT * sizeof *step);
+    memset(next_state, 0, SLOWLOOP_STATE_SIZE * sizeof *step);
+    memcpy(next_state + 1, features, FEATURE_COUNT * sizeof *step);
+    next_state[0] = known < LAGS ? known + 1 : LAGS;
+    for (int lag = 0; lag < LAGS; lag++) {
+        if (lag < known) memcpy(step, episode->state + 1 + lag * STEP_SIZE, sizeof step);
+        if (lag == 0 && known) encode_action(episode->action_in_force, step + FEATURE_COUNT);
+        for (int i = 0; lag >= known && i < STEP_SIZE - FEATURE_COUNT; i++)
+            step[FEATURE_COUNT + i] = i < SLOWLOOP_CONTINUOUS_SIZE ? numbers->action_centre[i] : 0;
+        if (lag + 1 < LAGS && lag < known) memcpy(next_state + 1 + (lag + 1) * STEP_SIZE, step, sizeof step);
+        standardise(numbers, step, FEATURE_COUNT + lag * STEP_SIZE, STEP_SIZE, inputs);
+    }
+}
+
+/* After a reading far outside its range, such as a sensor's -9999, the history starts again. */
+static int is_believable(const double *obs)
+{
+    for (int i = 0; i < SLOWLOOP_OBS_SIZE; i++) {
+        const double range = OBS[i].high - OBS[i].low;
+        if (!(obs[i] >= OBS[i].low - range && obs[i] <= OBS[i].high + range)) return 0;
+    }
+    return 1;
+}
+#endif
 
 #if MEMORY_SIZE
 static real sigmoid(real value) { return (1 + TANH(value / 2)) / 2; }
@@ -135,7 +197,12 @@ slowloop_status slowloop_peek(const slowloop_policy *policy, const slowloop_epis
     const slowloop_numbers *numbers = &policy->numbers;
     const float *layer = policy->weights;
     real buffers[2][MAX_WIDTH], *hidden = buffers[0];
-    if (!encode(numbers, obs, hidden)) return SLOWLOOP_BAD_OBSERVATION;
+    double features[FEATURE_COUNT];
+    if (!encode_observation(obs, features)) return SLOWLOOP_BAD_OBSERVATION;
+    standardise(numbers, features, 0, FEATURE_COUNT, hidden);
+#if LAGS
+    recall(numbers, episode, features, hidden, distribution->next_state);
+#endif
     for (int depth = 1; depth <= LAYER_COUNT; depth++) {
         real *output = buffers[depth % 2];
         for (int i = 0; i < WIDTHS[depth]; i++) {
@@ -148,7 +215,7 @@ slowloop_status slowloop_peek(const slowloop_policy *policy, const slowloop_epis
 #if MEMORY_SIZE
     layer = remember(layer, hidden, episode->state, distribution->next_state);
     for (int i = 0; i < MEMORY_SIZE; i++) hidden[i] = (real)distribution->next_state[i];
-#else
+#elif !LAGS
     distribution->next_state[0] = episode->state[0];
 #endif
     for (int i = 0, logit = 0; i < OUTPUTS; i++) {
@@ -157,6 +224,9 @@ slowloop_status slowloop_peek(const slowloop_policy *policy, const slowloop_epis
         if (i < SLOWLOOP_CONTINUOUS_SIZE) {
             distribution->mean[i] = numbers->action_centre[i] + numbers->action_scale[i] * output;
             distribution->std[i] = numbers->action_std[i];
+#if ADDS_REFERENCE
+            distribution->mean[i] += features[REFERENCE_FEATURES[i]];
+#endif
         } else {
             distribution->log_probs[logit++] = output;
         }
@@ -214,8 +284,21 @@ static double normal(uint64_t *random)
     return radius * cos(6.283185307179586 * uniform(random));
 }
 
+/* A draw every NOISE_HOLD steps, and a way between draws on which the noise stays a standard normal. */
+static double dither(slowloop_episode *episode, int element, uint64_t *random)
+{
+    const long place = episode->explored % NOISE_HOLD;
+    const double angle = 1.5707963267948966 * (double)place / NOISE_HOLD;
+    if (NOISE_HOLD == 1) return normal(random);
+    if (place == 0) {
+        episode->draws[0][element] = episode->explored ? episode->draws[1][element] : normal(random);
+        episode->draws[1][element] = normal(random);
+    }
+    return cos(angle) * episode->draws[0][element] + sin(angle) * episode->draws[1][element];
+}
+
 /* The most likely action if `random` is NULL. A choice is drawn by adding Gumbel noise to its log-probabilities. */
-static void choose(const slowloop_distribution *distribution, uint64_t *random, double *action)
+static void choose(const slowloop_distribution *distribution, slowloop_episode *episode, uint64_t *random, double *action)
 {
     for (int i = 0, continuous = 0, logit = 0; i < SLOWLOOP_ACTION_SIZE; i++) {
         const element *of = &ACTION[i];
@@ -229,7 +312,7 @@ static void choose(const slowloop_distribution *distribution, uint64_t *random, 
                 }
             }
         } else {
-            const double noise = random ? distribution->std[continuous] * normal(random) : 0;
+            const double noise = random ? distribution->std[continuous] * dither(episode, continuous, random) : 0;
             action[i] = stored(of, clip(distribution->mean[continuous++] + noise, of->low, of->high));
         }
     }
@@ -237,15 +320,50 @@ static void choose(const slowloop_distribution *distribution, uint64_t *random, 
 
 /* Steps, behind the guards. */
 
-static void limit_change(const slowloop_numbers *numbers, const double *previous, double *action)
+#if TRIMS
+/* Easing, then the limit on change, then the trim: each outranks the one before. Returns 0 if nothing can be sent. */
+static int guard(const slowloop_policy *policy, slowloop_episode *episode, slowloop_step *step)
 {
-    for (int i = 0, continuous = 0; i < SLOWLOOP_ACTION_SIZE; i++) {
+    const slowloop_numbers *numbers = &policy->numbers;
+    const int starts = !episode->steps, has_fallback = !isnan(numbers->fallback_action[0]);
+    const long easing = episode->acted == policy->version + 1 ? episode->easing : $easing_steps;
+    int is_missing = 0;
+    for (int i = 0; i < SLOWLOOP_ACTION_SIZE; i++) {
+        const int at = TRIM_OF[i];
+        is_missing |= !(step->obs[at] >= numbers->observation_low[at] && step->obs[at] <= numbers->observation_high[at]);
+    }
+    if (is_missing && starts && !has_fallback) return 0;
+    for (int i = 0; i < SLOWLOOP_ACTION_SIZE; i++) {
+        const double reference = step->obs[TRIM_OF[i]], by = numbers->trim_by[i], most = numbers->max_action_change[i];
+        const double before = starts ? reference : episode->action_in_force[i];
+        const double level = starts || isnan(episode->reference[i]) ? before : before + reference - episode->reference[i];
+        const double last = starts && !isnan(numbers->initial_action[i]) ? numbers->initial_action[i] : before;
+        double wanted = easing ? clip(step->action[i], level - $easing_share * by, level + $easing_share * by) : step->action[i];
+        wanted = clip(clip(wanted, last - most, last + most), reference - by, reference + by);
+        if (step->fell_back) wanted = !is_missing ? reference : has_fallback ? numbers->fallback_action[i] : before;
+        step->applied_action[i] = stored(&ACTION[i], clip(wanted, ACTION[i].low, ACTION[i].high));
+        episode->reference[i] = is_missing ? (double)NAN : reference;
+    }
+    episode->acted = step->fell_back ? 0 : policy->version + 1;
+    episode->easing = easing ? easing - 1 : 0;
+    return 1;
+}
+#else
+static int guard(const slowloop_policy *policy, slowloop_episode *episode, slowloop_step *step)
+{
+    const slowloop_numbers *numbers = &policy->numbers;
+    const double *previous = episode->steps ? episode->action_in_force : numbers->initial_action;
+    double *action = step->applied_action;
+    memcpy(action, step->fell_back ? numbers->fallback_action : step->action, sizeof step->action);
+    for (int i = 0, continuous = 0; i < SLOWLOOP_ACTION_SIZE && !step->fell_back; i++) {
         if (is_discrete(&ACTION[i])) continue;
         const double last = clip(previous[i], ACTION[i].low, ACTION[i].high);
         const double most = numbers->max_action_change[continuous++];
         if (!isnan(last)) action[i] = stored(&ACTION[i], clip(action[i], last - most, last + most));
     }
+    return 1;
 }
+#endif
 
 void slowloop_begin(slowloop_episode *episode, long number, uint64_t seed)
 {
@@ -258,44 +376,49 @@ slowloop_status slowloop_act(const slowloop_policy *policy, slowloop_episode *ep
                              const unsigned char *mask, int explore, slowloop_step *step)
 {
     const slowloop_numbers *numbers = &policy->numbers;
-    const int guarded = !isnan(numbers->fallback_action[0]);
+    const int guarded = TRIMS || !isnan(numbers->fallback_action[0]);
     slowloop_distribution distribution;
-    double action[SLOWLOOP_ACTION_SIZE] = {0}, logp = 0;
+    slowloop_episode next = *episode;
+    slowloop_step made;
     uint64_t random = episode->random + scramble(policy->version);
     slowloop_status status = slowloop_peek(policy, episode, obs, mask, &distribution);
+    memset(&made, 0, sizeof made);
     if (status == SLOWLOOP_OK) {
-        choose(&distribution, explore ? &random : NULL, action);
-        logp = slowloop_log_prob(&distribution, action);
-        if (!isfinite(logp)) status = SLOWLOOP_BAD_OBSERVATION; /* So large that the action overflows. */
+        choose(&distribution, &next, explore ? &random : NULL, made.action);
+        made.logp = slowloop_log_prob(&distribution, made.action);
+        if (!isfinite(made.logp)) status = SLOWLOOP_BAD_OBSERVATION; /* So large that the action overflows. */
     }
     if (status != SLOWLOOP_OK && !(guarded && status == SLOWLOOP_BAD_OBSERVATION)) return status;
 
-    step->episode = episode->number;
-    step->step = episode->steps;
-    step->policy_version = policy->version;
-    step->explore = explore != 0;
-    step->train = status == SLOWLOOP_OK;
-    step->fell_back = status != SLOWLOOP_OK;
-    for (int i = 0; i < SLOWLOOP_MASK_SIZE; i++) step->mask[i] = !mask || mask[i] || status != SLOWLOOP_OK;
+    made.episode = episode->number;
+    made.step = episode->steps;
+    made.policy_version = policy->version;
+    made.explore = explore != 0;
+    made.train = status == SLOWLOOP_OK;
+    made.fell_back = status != SLOWLOOP_OK;
+    for (int i = 0; i < SLOWLOOP_MASK_SIZE; i++) made.mask[i] = !mask || mask[i] || status != SLOWLOOP_OK;
     for (int i = 0; i < SLOWLOOP_OBS_SIZE; i++) {
-        const double value = step->obs[i] = stored(&OBS[i], obs[i]);
-        if (guarded && (value < numbers->observation_low[i] || value > numbers->observation_high[i])) step->fell_back = 1;
-        if (guarded && (value < OBS[i].low || value > OBS[i].high)) step->train = 0;
+        const double value = made.obs[i] = stored(&OBS[i], obs[i]);
+        if (guarded && (value < numbers->observation_low[i] || value > numbers->observation_high[i])) made.fell_back = 1;
+        if (guarded && (value < OBS[i].low || value > OBS[i].high)) made.train = 0;
     }
+    if (!guard(policy, &next, &made)) return SLOWLOOP_BAD_OBSERVATION;
     if (status == SLOWLOOP_OK) {
-        memcpy(step->action, action, sizeof action);
-        step->logp = logp;
-        episode->random = random;
-        memcpy(episode->state, distribution.next_state, sizeof episode->state);
+        next.random = random;
+        next.explored += made.explore;
+        memcpy(next.state, distribution.next_state, sizeof next.state);
     } else {
-        memcpy(step->action, numbers->fallback_action, sizeof step->action);
-        step->logp = (double)NAN;
+        memcpy(made.action, made.applied_action, sizeof made.action);
+        made.logp = (double)NAN;
     }
-    memcpy(step->applied_action, step->fell_back ? numbers->fallback_action : step->action, sizeof step->action);
-    if (!step->fell_back)
-        limit_change(numbers, episode->steps ? episode->action_in_force : numbers->initial_action, step->applied_action);
-    memcpy(episode->action_in_force, step->applied_action, sizeof step->action);
-    episode->steps++;
+#if LAGS
+    encode_action(made.applied_action, next.state + 1 + FEATURE_COUNT);
+    if (status != SLOWLOOP_OK || !is_believable(made.obs)) memset(next.state, 0, sizeof next.state);
+#endif
+    memcpy(next.action_in_force, made.applied_action, sizeof made.action);
+    next.steps++;
+    *episode = next;
+    *step = made;
     return SLOWLOOP_OK;
 }
 

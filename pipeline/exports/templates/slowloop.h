@@ -23,7 +23,7 @@ extern "C" {
 #define SLOWLOOP_ACTION_SIZE $action_size
 #define SLOWLOOP_CONTINUOUS_SIZE $continuous_size /* The action's continuous elements. */
 #define SLOWLOOP_MASK_SIZE $mask_size /* One flag for each value of each discrete choice: nonzero where allowed. */
-#define SLOWLOOP_STATE_SIZE $state_size /* 0 unless the policy is recurrent. */
+#define SLOWLOOP_STATE_SIZE $state_size /* 0 unless the policy is recurrent or has a history. */
 #define SLOWLOOP_FILE_SIZE $file_size /* Of slowloop_weights.bin. */
 #define SLOWLOOP_CSV_SIZE (185 + 25 * (SLOWLOOP_OBS_SIZE + 2 * SLOWLOOP_ACTION_SIZE) + 2 * SLOWLOOP_MASK_SIZE)
 #define SLOWLOOP_ROOM(count) ((count) > 0 ? (count) : 1)
@@ -56,6 +56,10 @@ typedef struct {
     uint64_t random;
     double state[SLOWLOOP_ROOM(SLOWLOOP_STATE_SIZE)];
     double action_in_force[SLOWLOOP_ACTION_SIZE]; /* If a safety layer sends another action, put it here. */
+    double draws[2][SLOWLOOP_ROOM(SLOWLOOP_CONTINUOUS_SIZE)];  /* Smooth dither moves from the one to the other. */
+    double reference[SLOWLOOP_ROOM(SLOWLOOP_CONTINUOUS_SIZE)]; /* Under a trim, the old controller's last output. */
+    long explored, easing;
+    uint32_t acted; /* 1 + the version that chose the last action, or 0. */
 } slowloop_episode;
 
 typedef struct {
@@ -100,9 +104,9 @@ slowloop_status slowloop_peek(const slowloop_policy *policy, const slowloop_epis
 /* An element exactly on a bound was clipped, and gets the tail's mass. */
 double slowloop_log_prob(const slowloop_distribution *distribution, const double *action);
 
-/* slowloop_csv.c, which also needs snprintf. Write the header, a row for each step, and a closing row with the final
+/* slowloop_csv.c, which needs no printf. Write the header, a row for each step, and a closing row with the final
  * observation. Each function fills `line`, of SLOWLOOP_CSV_SIZE bytes, and returns its length with the line end, or -1
- * if `size` is too small. A reward of NAN is left blank, for a reward file to fill in later. */
+ * if `size` is too small. A reward of NAN is left blank, for reward_formula or a reward file. */
 extern const char slowloop_csv_header[];
 int slowloop_csv_row(char *line, size_t size, const slowloop_step *step, double reward, slowloop_ending ending);
 int slowloop_csv_closing_row(char *line, size_t size, const slowloop_episode *episode, const double *obs,

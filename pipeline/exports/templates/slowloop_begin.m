@@ -4,6 +4,7 @@ function episode = slowloop_begin(policy, number)
   if nargin < 2
     number = 0;
   end
-  episode = struct('number', number, 'steps', 0, 'state', zeros(policy.state_size, 1), ...
-                   'action_in_force', policy.initial_action);
+  episode = struct('number', double(number), 'steps', 0, 'state', zeros(policy.state_size, 1), ...
+                   'action_in_force', policy.initial_action, 'draws', [], 'explored', 0, ...
+                   'reference', [], 'acted', -1, 'easing', 0);
 end

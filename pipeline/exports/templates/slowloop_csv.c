@@ -2,7 +2,6 @@
 #include "slowloop.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 const char slowloop_csv_header[] = {
@@ -17,17 +16,63 @@ typedef struct {
     size_t size, length;
 } writer;
 
+static void put(writer *to, int character)
+{
+    if (to->length < to->size) to->text[to->length] = (char)character;
+    to->length++;
+}
+
+/* The first 17 digits of a value above 0, rounded, and the power of ten of the first. A small C library's printf may
+ * leave a float out, as newlib-nano's does, so this multiplies the value out exactly, nine digits to a limb. */
+static uint64_t leading_digits(double value, int *power)
+{
+    uint32_t limbs[88];
+    int count = 0, exponent, taken = 0;
+    uint64_t carry = (uint64_t)ldexp(frexp(value, &exponent), 53), digits = 0;
+    for (exponent -= 53; carry % 2 == 0; carry /= 2) exponent++;
+    for (int left = exponent < 0 ? -exponent : exponent;; left--) {
+        for (; carry; carry /= 1000000000) limbs[count++] = (uint32_t)(carry % 1000000000);
+        if (!left) break;
+        for (int i = 0; i < count; i++, carry /= 1000000000) {
+            carry += (uint64_t)limbs[i] * (exponent < 0 ? 5u : 2u);
+            limbs[i] = (uint32_t)(carry % 1000000000);
+        }
+    }
+    *power = 9 * count - 1 + (exponent < 0 ? exponent : 0);
+    for (int i = count - 1; taken < 18; i--) {
+        for (uint32_t unit = 100000000; unit && taken < 18; unit /= 10) {
+            digits = 10 * digits + (i < 0 ? 0 : limbs[i] / unit % 10);
+            if (digits) taken++;
+            else --*power;
+        }
+    }
+    digits = (digits + 5) / 10;
+    if (digits < UINT64_C(100000000000000000)) return digits;
+    ++*power;
+    return digits / 10;
+}
+
 /* A cell and its comma. NaN leaves it blank. 17 digits keep a clipped action exactly on its bound. */
 static void cell(writer *to, double value)
 {
-    char digits[32] = "";
-    if (isfinite(value)) snprintf(digits, sizeof digits, "%.17g", value);
-    for (const char *at = digits;; at++) {
-        /* Some locales write a decimal comma. */
-        if (to->length < to->size) to->text[to->length] = !*at ? ',' : *at == ',' ? '.' : *at;
-        to->length++;
-        if (!*at) return;
+    if (value == 0) put(to, '0');
+    if (value != 0 && isfinite(value)) {
+        int power;
+        uint64_t digits = leading_digits(fabs(value), &power), unit = UINT64_C(10000000000000000);
+        const int is_plain = power >= -4 && power < 17, first = is_plain ? power : 0;
+        if (value < 0) put(to, '-');
+        for (int place = first > 0 ? first : 0; digits || place >= 0; place--) {
+            if (place == -1) put(to, '.');
+            put(to, place > first ? '0' : '0' + (int)(digits / unit));
+            if (place <= first) digits = digits % unit * 10;
+        }
+        if (!is_plain) {
+            put(to, 'e');
+            put(to, power < 0 ? '-' : '+');
+            for (int size = power < 0 ? -power : power, ten = 100; ten; ten /= 10) put(to, '0' + size / ten % 10);
+        }
     }
+    put(to, ',');
 }
 
 static void cells(writer *to, const double *values, int count)

@@ -5,7 +5,8 @@ function line = slowloop_csv_closing_row(policy, episode, obs, terminated, trunc
     obs(:) = NaN;
   end
   blanks_after_obs = NaN(2 * numel(policy.action.kind) + policy.mask_size + 1, 1);
-  values = [episode.number; episode.steps; obs; blanks_after_obs; terminated ~= 0; truncated ~= 0; NaN(4, 1)];
+  values = [double(episode.number); double(episode.steps); obs; blanks_after_obs; ...
+            terminated ~= 0; truncated ~= 0; NaN(4, 1)];
   line = strrep(sprintf('%.17g,', values), 'NaN', '');
   line(end) = char(10);
 end

@@ -18,6 +18,11 @@ function distribution = slowloop_peek(policy, episode, obs, mask)
       hidden = [hidden; obs(i)]; %#ok<AGROW>
     end
   end
+  state = episode.state;
+  reference = hidden(policy.reference_features + 1);
+  if policy.history > 1
+    [hidden, state] = recall(policy, hidden, state, episode.action_in_force);
+  end
   hidden = min(max((hidden - policy.feature_mean) ./ policy.feature_std, -policy.feature_clip), policy.feature_clip);
   for depth = 0:policy.layer_count - 1
     hidden = apply(policy.(sprintf('body_%d', depth)), hidden);
@@ -27,7 +32,6 @@ function distribution = slowloop_peek(policy, episode, obs, mask)
       hidden = max(hidden, 0);
     end
   end
-  state = episode.state;
   if ~isempty(policy.recurrent)
     [hidden, state] = remember(policy, hidden, state);
   end
@@ -55,6 +59,32 @@ function distribution = slowloop_peek(policy, episode, obs, mask)
   end
   distribution = struct('mean', policy.action_centre + policy.action_scale .* outputs(1:count, 1), ...
                         'std', policy.action_std, 'log_probs', logits, 'next_state', state);
+  if ~isempty(reference)
+    distribution.mean = distribution.mean + reference;
+  end
+end
+
+function [inputs, state] = recall(policy, features, state, in_force)
+% The state is how many earlier steps are known, then those steps, newest first: an observation and its action.
+% The newest action is the one in force. Where the past is too short, its oldest observation is repeated.
+  known = state(1);
+  steps = reshape(state(2:end), [], policy.history - 1);
+  count = numel(features);
+  resting = [policy.action_centre; zeros(policy.mask_size, 1)];
+  oldest = features;
+  if known > 0
+    space = policy.action;
+    action = min(max(double(in_force(:)), space.low), space.high);
+    encoded = action(~space.discrete);
+    for i = find(space.discrete)'
+      encoded = [encoded(:); (space.low(i):space.high(i))' == action(i)]; %#ok<AGROW>
+    end
+    steps(count + 1:end, 1) = encoded;
+    oldest = steps(1:count, known);
+  end
+  steps(:, known + 1:end) = repmat([oldest; resting], 1, size(steps, 2) - known);
+  inputs = [features; steps(:)];
+  state = [min(known + 1, size(steps, 2)); features; resting; reshape(steps(:, 1:end - 1), [], 1)];
 end
 
 function output = apply(layer, input)

@@ -65,7 +65,7 @@ def read_table(data: bytes, request: Request) -> RawTable:
 
 
 def read_tables(data: bytes, request: Request) -> Iterator[RawTable]:
-    """As `read_table`, but a long delimited text comes in pieces, each read under a copy of the lines above its rows."""
+    """As `read_table`, but a long delimited text comes in pieces, each read under a copy of its header."""
     is_text = _BY_ENDING.get(PurePosixPath(request.key.lower()).suffix) == "delimited" and b"\0" not in data[:256]
     end = _piece_end(data, 0) if is_text and not data.startswith(GZIP_MAGIC) else len(data)
     limits.check_file_size(len(data))

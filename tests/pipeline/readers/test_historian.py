@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +35,7 @@ def exports_in(layout, rows, write):
     if layout == "overlapping":
         edges = np.linspace(0, len(rows), 5).astype(int)
         times = rows.Timestamp.to_numpy()
-        spans = [(times[max(a - 40 * (n % 2), 0)], times[b - 1]) for n, (a, b) in enumerate(zip(edges, edges[1:]))]
+        spans = [(times[max(a - 40 * (n % 2), 0)], times[b - 1]) for n, (a, b) in enumerate(pairwise(edges))]
         return {f"export{n}.csv": write(rows[rows.Timestamp.between(*span)]) for n, span in enumerate(spans)}
     return {"log.csv": write(rows.sort_values("Tag", kind="stable") if layout == "by tag" else rows)}
 

@@ -1,0 +1,66 @@
+"""What the plant did, step after step, whoever acted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from slowloop.contract.settings import Experiment
+from slowloop.contract.spaces import Array
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import Part
+
+if TYPE_CHECKING:  # `status` asks whether the task ends, and must not wait for pyarrow.
+    from slowloop.pipeline.table.parts import Table
+
+_LONGEST_EPISODE = 5000  # Steps. A task whose episodes are longer counts as never ending.
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One element for each step that has a reward and is not barred, stretch after stretch."""
+
+    row: Array
+    version: Array  # Negative for the old controller, or an operator.
+    reward: Array
+    time: Array
+    starts: Array  # It does not follow the step before it.
+    outside: Array  # Of `limits`.
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+def read_trace(table: "Table", experiment: Experiment, state: State, most: int | None = None) -> Trace:
+    """All of it, or that of the table's last rows."""
+    from slowloop.pipeline.table.states import interpret
+
+    first = 0 if most is None else max(state.row_count - most, 0)
+    index = table.index_between(state.parts, first, state.row_count, state.marks.scoring)
+    states = interpret(index, state.marks)
+    kept = ~np.isnan(states.reward) & ~states.labelled(*tally.BARRED)
+    place = states.place[kept]
+    starts = np.append(True, (np.diff(states.episode[kept]) != 0) | (np.diff(index.step[place]) != 1))[: len(place)]
+    row = index.row[place]
+    outside = _outside_limits(table, experiment, state.parts, row)
+    return Trace(row, index.policy_version[place], states.reward[kept], index.time[place], starts, outside)
+
+
+def never_ends(state: State) -> bool:
+    """Most of the steps that policies played lie in no whole episode, or in very long ones."""
+    played = [seen for version, seen in state.tally.versions.items() if version >= 0] or state.tally.versions.values()
+    steps, episodes, in_episodes = (
+        sum(getattr(s, name) for s in played) for name in ("steps", "episodes", "length_sum")
+    )
+    return bool(in_episodes < steps / 2 or in_episodes > _LONGEST_EPISODE * episodes)
+
+
+def _outside_limits(table: "Table", experiment: Experiment, parts: Sequence[Part], rows: Array) -> Array:
+    outside, order = np.zeros(len(rows), bool), np.argsort(rows)
+    for block in table.scan(parts, rows[order], ("obs",)) if experiment.limits else ():
+        places, order = order[: len(block)], order[len(block) :]
+        for name, limit in experiment.limits.items():
+            values = experiment.observed(name).of(block.obs)
+            outside[places] |= (values < limit.bounds[0]) | (values > limit.bounds[1])
+    return outside
