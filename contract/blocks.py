@@ -3,6 +3,8 @@
 import random
 
 DEFAULT_BLOCK_STEPS = 120
+DEFAULT_SETTLING = 0.25
+DEFAULT_BLOCKS = {"steps": DEFAULT_BLOCK_STEPS, "duration": None, "settling": DEFAULT_SETTLING, "old_controller": 0}
 
 
 def takes_turn(share: float, block: int, salt: str) -> bool:

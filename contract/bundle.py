@@ -51,6 +51,7 @@ class Bundle:
     tensors: Tensors
     experiment: str = ""
     guards: dict[str, Any] = field(default_factory=dict)  # The `guards` settings when the bundle was made.
+    store_action: dict[str, Any] | None = None  # The store's action space, where this one keeps to narrower bounds.
 
     @property
     def has_learnt(self) -> bool:
@@ -64,6 +65,7 @@ class Bundle:
             "version": self.version,
             **self.architecture.to_json(),
             "guards": self.guards,
+            **({"store_action": self.store_action} if self.store_action else {}),
             "weights_sha256": sha256(weights),
         }
         return {WEIGHTS: weights, MANIFEST: json.dumps(manifest, indent=2).encode()}
@@ -74,7 +76,8 @@ class Bundle:
         weights = require_checksum(f"{where}/{WEIGHTS}", files[WEIGHTS], manifest["weights_sha256"])
         tensors = safetensors.numpy.load(weights)
         architecture = Architecture.from_json(manifest)
-        return cls(manifest["version"], architecture, tensors, manifest["experiment"], manifest["guards"])
+        about = manifest["experiment"], manifest["guards"], manifest.get("store_action")
+        return cls(manifest["version"], architecture, tensors, *about)
 
     def write(self, store: Store, folder: str) -> BundleRef:
         files = self.to_files()

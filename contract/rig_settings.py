@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from slowloop.contract import guards as guard_rules
 from slowloop.contract import keys
-from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS
+from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS, DEFAULT_BLOCKS
 from slowloop.contract.bundle import Bundle, BundleRef, Pointer
 from slowloop.contract.durations import parse_duration
 from slowloop.contract.errors import UsageError
@@ -42,12 +42,14 @@ class RigSettings:
         are those that the pipeline put into the bundle, gets the other checks alone.
         """
         where, made_for = f"{store.url}/{keys.SETTINGS}", bundle.architecture.to_json()
+        made_for["action"] = bundle.store_action or made_for["action"]
         written = _parse(data, where)
         guards, has_spaces = written.get("guards"), bool(written.keys() & {"observation", "action"})
         if not has_spaces and not (before and before.has_spaces):
             written |= {what: made_for[what] for what in ("observation", "action")}
         is_doubtful = any(map(_is_stray_guard, written)) or written.get("release", "auto") not in _RELEASE_MODES
-        if before or (guards or {}) != bundle.guards or is_doubtful or "blocks" in written:
+        has_blocks = written.get("blocks", DEFAULT_BLOCKS) != DEFAULT_BLOCKS
+        if before or (guards or {}) != bundle.guards or is_doubtful or has_blocks:
             from slowloop.contract.settings.loading import validate_settings
 
             validate_settings(written, where)
@@ -103,6 +105,6 @@ def _parse(data: bytes | None, where: str) -> dict[str, Any]:
 
 
 def _is_stray_guard(key: object) -> bool:
-    return key not in ("guards", "release") and bool(
+    return key not in ("guards", "release", "observation") and bool(
         difflib.get_close_matches(str(key).lower(), ("guards", "release", *guard_rules.SETTINGS), 1, 0.8)
     )

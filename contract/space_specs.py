@@ -94,8 +94,8 @@ def require_unchanged_spaces(settings: Mapping[str, Any], made_for: Mapping[str,
         if _without_names(now) != _without_names(made_for[what]):
             raise UsageError(
                 f"{where}: the {what} space has changed, and the table and the policies "
-                f"were made for {made_for[what]}. Put that back. For another space, `slowloop init` a "
-                "new store; `slowloop ingest --from` and `slowloop pretrain` carry over the logs that still fit."
+                f"were made for {made_for[what]}. Put that back. For a new sensor or a wider range, make a "
+                "new store that takes over the steps and the policy: `slowloop init NEW --config FILE --carry OLD`."
             )
 
 

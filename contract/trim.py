@@ -60,10 +60,12 @@ class Trim:
 
     def eased(self, wanted: Array, reference: Array, trim_before: Array) -> Array:
         centre = reference + trim_before
-        return np.minimum(np.maximum(wanted, centre - EASING_SHARE * self.by), centre + EASING_SHARE * self.by)
+        eased: Array = wanted.clip(centre - EASING_SHARE * self.by, centre + EASING_SHARE * self.by)
+        return eased
 
     def within(self, wanted: Array, reference: Array) -> Array:
-        return np.minimum(np.maximum(wanted, reference - self.by), reference + self.by)
+        held: Array = np.minimum(np.maximum(wanted, reference - self.by), reference + self.by)
+        return held
 
 
 def _reference(name: str, observation: Space, action: Space) -> Element:

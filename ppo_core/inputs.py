@@ -68,7 +68,8 @@ class Inputs:
         if not self._reference:
             return 0.0
         parts = in_batches(np.arange(len(self._obs)) if rows is None else rows, self.batch_rows)
-        return np.nan_to_num(np.concatenate([self._encoder.features(self._obs[p])[:, self._reference] for p in parts]))
+        found = np.concatenate([self._encoder.features(self._obs[p])[:, self._reference] for p in parts])
+        return np.where(np.isfinite(found), found, 0.0)
 
     def _tensor(self, values: Array) -> torch.Tensor:
         return torch.from_numpy(values).to(self._device, self._dtype)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS
+from slowloop.contract.blocks import DEFAULT_BLOCK_STEPS, DEFAULT_SETTLING
 from slowloop.contract.settings.base import Seconds, Section
 
 RewardTiming = Literal["each_step", "late", "episode_end"]
@@ -38,5 +38,5 @@ class BlockSettings(Section):
 
     steps: PositiveInt = DEFAULT_BLOCK_STEPS
     duration: Annotated[Seconds, Field(gt=0)] | None = None  # In place of `steps`.
-    settling: Annotated[float, Field(ge=0, lt=1)] = 0.25  # The share of a block after a switch that is not counted.
+    settling: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_SETTLING  # The share of a block that is not counted.
     old_controller: Annotated[float, Field(ge=0, le=0.9)] = 0.0  # The share of the blocks that it plays alone.

@@ -44,8 +44,8 @@ def propose_in_model(
     practised = practise(store, experiment, basis, fitted, cautious=has_controller)
     fresh_rows = fitted.steps.fresh_rows
     practised.improved.learner.trained_steps += len(fresh_rows)
-    known = {"fresh_steps": len(fresh_rows), "files": files_holding(basis, fresh_rows)}
-    return proposal_from(practised, "ppo", basis, use, **known)
+    files = files_holding(basis, fresh_rows)
+    return proposal_from(practised, "ppo", basis, use, fresh_steps=len(fresh_rows), files=files)
 
 
 def practise(store: Store, experiment: Experiment, basis: State, fitted: FittedModel, *, cautious: bool) -> Practised:

@@ -10,7 +10,7 @@ import numpy as np
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.bundle import Bundle
 from slowloop.contract.settings import Experiment
-from slowloop.contract.spaces import item_dtype
+from slowloop.contract.spaces import Array, item_dtype
 from slowloop.contract.store import Store
 from slowloop.pipeline.learning.reshaping import needs_reshaping, reshaped
 from slowloop.pipeline.learning.window import Window, build_window
@@ -105,6 +105,7 @@ def seed_of_update(experiment: Experiment, basis: State) -> int:
 def probe_of(learner: Learner, obs: Rows) -> Probe:
     count = min(_PROBE_ROWS, len(obs), 1 + _PROBE_BYTES // item_dtype(learner.architecture.observation).itemsize)
     batch = obs[np.linspace(0, len(obs) - 1, count).astype(np.int64)]
+    batch = _without_gaps(batch)  # Older steps may lack a sensor, and a rig's never do.
     return Probe(batch, learner.head_outputs(batch))
 
 
@@ -120,3 +121,12 @@ def starting_point(store: Store, experiment: Experiment, basis: State) -> tuple[
     if parent.origin == "initial":  # It has learnt nothing that could be lost.
         return *initial_policy(experiment), None
     return reshaped(store, experiment, basis, bundle)
+
+
+def _without_gaps(batch: Array) -> Array:
+    if batch.dtype.names is None:
+        return np.nan_to_num(batch)
+    filled = batch.copy()
+    for name in batch.dtype.names:
+        filled[name] = _without_gaps(batch[name])
+    return filled

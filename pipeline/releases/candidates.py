@@ -13,6 +13,7 @@ from slowloop.contract import keys
 from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.bundle import Bundle, read_checked, sha256
 from slowloop.contract.settings import Experiment
+from slowloop.contract.space_specs import space_to_spec
 from slowloop.contract.spaces import Array
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State
@@ -20,6 +21,7 @@ from slowloop.pipeline.ledger.records import ModelUse, Origin, RowRange, Update,
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.releases.standing import offered
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.rewiring import keeps_to_old_bounds
 
 LEARNER_STATE = "learner.safetensors"
 ARTIFACTS = "artifacts"
@@ -89,7 +91,8 @@ def store_version(
     number = len(basis.versions)
     folder = f"{keys.POLICIES}/{number:06d}-{uuid.uuid4().hex[:12]}"
     guards = experiment.guards.as_plain()
-    bundle = Bundle(number, architecture, tensors, experiment.name, guards).write(store, folder)
+    wider = space_to_spec(experiment.action) if keeps_to_old_bounds(architecture, experiment.action) else None
+    bundle = Bundle(number, architecture, tensors, experiment.name, guards, wider).write(store, folder)
     learner_sha256 = ""
     if learner_state is not None:
         data = safetensors.numpy.save({name: tensor.copy(order="C") for name, tensor in learner_state.items()})

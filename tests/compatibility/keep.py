@@ -21,7 +21,9 @@ from slowloop.collector import Collector
 from slowloop.contract import Policy, open_store
 from slowloop.pipeline import load_steps
 from slowloop.pipeline.garbage import collect_garbage
+from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.status import status
+from tests.support import logs
 from tests.support.faults import Intercepted, full_disk
 from tests.support.histories import play, write_history
 
@@ -58,7 +60,11 @@ def write_archive(target):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         store, workdir = open_store(folder / "store"), folder / "workdir"
-        collect_garbage(write_history(store, workdir, name="kept", exports=["json"]), grace_seconds=0)
+        workspace = write_history(store, workdir, name="kept", exports=["json"])
+        for formula in ("obs_0 - action", None):  # There and back, so that the rig's own rewards count again.
+            workspace = logs.reconfigure(workspace, reward_formula=formula)
+            ingest(workspace)
+        collect_garbage(workspace, grace_seconds=0)
         with contextlib.closing(Collector(Intercepted(store, full_disk(0)), workdir, seed=0)) as rig:
             play(rig, 3, seed=200)
             rig.sync()

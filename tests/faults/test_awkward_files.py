@@ -151,7 +151,8 @@ def test_names_that_collide_in_quarantine_or_archive_keep_every_file(store, name
     workspace, sent = logs.experiment(store, archive_after=0), []
     for kind in ("wrong", "good"):
         for seed, name in enumerate(names):
-            sent.append(WRONG * (seed + 1) if kind == "wrong" else logs.encode(".csv", logs.episode(0, 2, seed=seed)))
+            good = logs.encode(".csv", logs.episode(0, 2, seed=seed))
+            sent.append(WRONG.replace(b"1,2", b"%d,2" % seed) if kind == "wrong" else good)
             shutil.rmtree(Path(store.url, "inbox"), ignore_errors=True)
             logs.deliver(workspace, name, sent[-1])
     assert set(sent) <= {store.read(info.key) for folder in ("archive", "quarantine") for info in store.list(folder)}

@@ -144,5 +144,11 @@ def test_release_control_applies(store):
 def test_after_a_lost_race_it_takes_the_next_number(store, monkeypatch):
     deliver(new_workspace(store), logged_rows([5]))
     gate = releasing.reason_to_hold_back
-    monkeypatch.setattr(releasing, "reason_to_hold_back", lambda *arguments: train(store) and gate(*arguments))
+
+    def lose_the_race(*arguments):
+        monkeypatch.undo()
+        train(store)
+        return gate(*arguments)
+
+    monkeypatch.setattr(releasing, "reason_to_hold_back", lose_the_race)
     assert publish_policy(store, HandWritten()) == Policy.load(store).version == 2

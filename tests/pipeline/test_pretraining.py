@@ -185,7 +185,7 @@ def test_the_command(store, capsys, monkeypatch):
     assert main(["pretrain", store.url, "--method", "marwil", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["policy_version"] == 2
     assert mirrored == [2, 3]
-    with pytest.raises(UsageError, match="bc or marwil"):
+    with pytest.raises(UsageError, match="bc, marwil or model"):
         pretrain(workspace, "dagger")
 
 

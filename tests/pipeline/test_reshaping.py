@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from slowloop.contract import Policy
-from slowloop.pipeline import training
 from slowloop.pipeline.pretraining import pretrain
+from slowloop.pipeline.releases import releasing
 from slowloop.pipeline.releases.candidates import read_learner_state
 from slowloop.pipeline.training import train
 from tests.support.logs import deliver, episode, experiment, reconfigure
@@ -52,7 +52,7 @@ def test_a_new_shape_keeps_what_was_learnt(store, before, after):
 def test_the_change_outlives_an_update_that_was_held_back(store, monkeypatch):
     workspace = reconfigure(taught(store), network={"hidden": [5]}, pretrain={"minibatches": 2})
     with monkeypatch.context() as patch:
-        patch.setattr(training, "gate", lambda *_: "it is faulty")
+        patch.setattr(releasing, "reason_to_hold_back", lambda *_: "it is faulty")
         assert train(workspace).update.held_back
     deliver(workspace, "more.jsonl", [row | {"episode": 99} for row in rows(1, 1)])
     train(workspace)

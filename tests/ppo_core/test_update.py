@@ -284,7 +284,7 @@ def test_what_cannot_work_is_refused():
     experiment = experiment_of()
     policy = initial_policy(experiment)
     rollout, state = play({0: policy})[0], learner_of(policy).state_tensors()
-    with pytest.raises(DataError, match="No step"):
+    with pytest.raises(DataError, match="None of these steps"):
         updated(policy, replace(rollout, trains=np.zeros(len(rollout), bool)), experiment.ppo)
     with pytest.raises(StoreError, match="format 2"):
         Learner.restore(*policy, state | {"format": np.array([2])}, seed=0)

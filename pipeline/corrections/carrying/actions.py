@@ -22,7 +22,7 @@ def require_wider_action(old: Space, new: Space) -> bool:
     before_layout, layout = ActionLayout(old), ActionLayout(new)
     (old_low, old_high), (low, high) = _ranges(before_layout), _ranges(layout)
     names = [*layout.element_names(continuous=True), *layout.element_names(continuous=False)]
-    for at in np.flatnonzero((low > old_low) | (high < old_high)):
+    for at in np.flatnonzero((low > old_low) | (high < old_high)).tolist():
         raise UsageError(
             f"The action {names[at]} went from {old_low[at]:g} to {old_high[at]:g}, and old steps may lie outside "
             f"{low[at]:g} to {high[at]:g}. Give a range that holds the old one."

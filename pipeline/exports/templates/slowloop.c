@@ -285,16 +285,16 @@ static double normal(uint64_t *random)
 }
 
 /* A draw every NOISE_HOLD steps, and a way between draws on which the noise stays a standard normal. */
-static double dither(slowloop_episode *episode, int element, uint64_t *random)
+static double dither(slowloop_episode *episode, int at, uint64_t *random)
 {
     const long place = episode->explored % NOISE_HOLD;
     const double angle = 1.5707963267948966 * (double)place / NOISE_HOLD;
     if (NOISE_HOLD == 1) return normal(random);
     if (place == 0) {
-        episode->draws[0][element] = episode->explored ? episode->draws[1][element] : normal(random);
-        episode->draws[1][element] = normal(random);
+        episode->draws[0][at] = episode->explored ? episode->draws[1][at] : normal(random);
+        episode->draws[1][at] = normal(random);
     }
-    return cos(angle) * episode->draws[0][element] + sin(angle) * episode->draws[1][element];
+    return cos(angle) * episode->draws[0][at] + sin(angle) * episode->draws[1][at];
 }
 
 /* The most likely action if `random` is NULL. A choice is drawn by adding Gumbel noise to its log-probabilities. */

@@ -93,7 +93,7 @@ def test_a_compiled_program_loads_new_weights_and_refuses_wrong_ones(tmp_path):
         (good[:-9] + bytes([good[-9] ^ 1]) + good[-8:], "damaged"),
         (good[:-1], "damaged"),
         (b"", "damaged"),
-        (good[:4] + struct.pack("<I", 2) + good[8:], "newer format"),
+        (good[:4] + struct.pack("<I", 99) + good[8:], "newer format"),
         (export_files(random_bundle(), "c")["slowloop_weights.bin"], "other spaces or layers"),
     ]:
         (tmp_path / "new.bin").write_bytes(data)

@@ -93,7 +93,8 @@ def test_integer_inputs_round_nothing_in_a_matlab_row(tmp_path):
     code = (
         "p = slowloop_policy(); e = slowloop_begin(p, int32(7)); [a, e, s] = slowloop_act(p, e, [0.25 0.5 1 2], false);"
         "fprintf('%s', slowloop_csv_row(s, single(0.5), int8(0), uint8(0)), slowloop_csv_row(s));"
-        "fprintf('%s', slowloop_csv_add_time(slowloop_csv_closing_row(p, e, [0.25 0.5 1 2], int8(0), int8(1)), int32(9)));"
+        "last = slowloop_csv_closing_row(p, e, [0.25 0.5 1 2], int8(0), int8(1));"
+        "fprintf('%s', slowloop_csv_add_time(last, int32(9)));"
         "[a, e, s] = slowloop_act(p, e, int16([1 2 1 2]), false); fprintf('%.9g\\n', a(1));"
     )
     rewarded, plain, closing, action = octave(write_export(bundle_of("trim"), "matlab", tmp_path), code).stdout.split()

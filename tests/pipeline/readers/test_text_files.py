@@ -222,7 +222,7 @@ class TestDates:
         days = self.time("01/02/2025", date_order="day_first") - self.time("01/02/2025", date_order="month_first")
         assert days == 30 * 86400
 
-    @pytest.mark.parametrize("cell", ["March", "2025-03-31 14:05 CST", "soon"])
+    @pytest.mark.parametrize("cell", ["March", "2025-03-31 14:05 QRST", "soon"])
     def test_what_is_not_a_time(self, cell):
         assert first_problem(self.time, cell).column == "time"
 
