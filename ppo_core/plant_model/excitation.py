@@ -16,6 +16,7 @@ _BINS = 4  # Enough lags to write down a PID controller with a filter.
 _PROBE_SIZES = (0.03, 0.1)  # The least and the greatest, as shares of the action's range.
 _PROBE_HOLDS = (5, 30)
 _HOLDS_IN_A_PROBE = 200
+_PINNED_STEPS = 50  # An action that stays at a bound for less is being switched, which does teach.
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,19 @@ def excitation_of(log: Log) -> list[Excitation]:
         equal_moves = float(np.sum(moves**2) ** 2 / max(np.sum(moves**4), 1e-300))
         found.append(Excitation(name, share, equal_moves, next(iter(copies), None), _probe(log, column, action)))
     return found
+
+
+def most_pinned(log: Log) -> tuple[str, float]:
+    """The continuous action that spent most of the log resting at an end of its range, and that share of the steps."""
+    layout, shares = log.plant.layout, [("", 0.0)]
+    for column in range(layout.continuous_count):
+        action = log.action[log.steps, column]
+        side = np.isclose(action, layout.high[column]).astype(int) - np.isclose(action, layout.low[column])
+        starts = np.flatnonzero(np.diff(side, prepend=2))
+        lengths = np.diff(starts, append=len(side))
+        pinned = lengths[(side[starts] != 0) & (lengths >= _PINNED_STEPS)].sum()
+        shares.append((log.plant.action_names[column], float(pinned / len(side))))
+    return max(shares, key=lambda each: each[1])
 
 
 def _unexplained(log: Log, read: Array, inputs: Array, action: Array) -> tuple[float, Array]:

@@ -9,7 +9,7 @@ from slowloop.contract.architecture import Architecture, Tensors
 from slowloop.contract.spaces import Array
 from slowloop.ppo_core.machine import reproducible
 from slowloop.ppo_core.plant_model.accuracy import unseen_errors
-from slowloop.ppo_core.plant_model.excitation import excitation_of
+from slowloop.ppo_core.plant_model.excitation import excitation_of, most_pinned
 from slowloop.ppo_core.plant_model.imagination import Runs, outcomes_of, still_running
 from slowloop.ppo_core.plant_model.log import MEMBERS, Stretches
 from slowloop.ppo_core.plant_model.model import PlantModel
@@ -23,6 +23,7 @@ LEAST_HELD_OUT = 60
 _ERROR_HORIZON = 16
 _BLOCK = 50  # Steps, over which rewards are taken to be independent of the next block's.
 _STRAYING_MARGIN, _MOST_STRAYING = 0.1, 0.05  # In logged ranges, and as a share of the steps.
+_OFTEN_PINNED = 0.25
 _MORE_OUTSIDE_LIMITS = 0.005  # As a share of the steps. Any more than the log had, and the policy is not better.
 
 
@@ -80,11 +81,13 @@ def forecast(model: PlantModel, architecture: Architecture, policy: Tensors, *, 
         reward_error = _reward_error(model, held_out)
     logged = float((log.reward[stretches.rows] * stretches.logged)[stretches.counted].mean())
     mean = float(played.reward.mean())
+    pinned_action, pinned = most_pinned(log)
     doubts = [
         2 * np.sqrt(MEMBERS - 1) * played.reward.mean(axis=1).std(),  # Twice the jackknife's standard error.
         2 * _standard_error(played.reward.mean(axis=0)),
         error / 3 * abs(mean - logged),  # A gain is only as sure as the model that promises it.
         reward_error,
+        pinned / max(1 - pinned, 0.1) * abs(mean - logged),  # Those steps flatter the model's held-out error.
     ]
     means = [mean, *(float(each.reward.mean()) for each in others)]
     low, high = min(means) - float(np.linalg.norm(doubts)), max(means) + float(np.linalg.norm(doubts))
@@ -102,6 +105,11 @@ def forecast(model: PlantModel, architecture: Architecture, policy: Tensors, *, 
             f"The forecast's range, {low:.3g} to {high:.3g}, includes the logged {logged:.3g}. More steps narrow it, "
             "above all those with changes of setpoint or a probe."
         )
+        if pinned > _OFTEN_PINNED:
+            reasons.append(
+                f"{pinned_action} stood at an end of its range in {pinned:.0%} of the steps, which tell nothing of how "
+                "the plant answers it. Log stretches with setpoints that the plant can reach."
+            )
     if low > logged and outside > logged_outside + _MORE_OUTSIDE_LIMITS:
         reasons.append(
             f"The policy would earn more, but leave the limits in {outside:.1%} of the steps, where the logs have "
