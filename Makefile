@@ -4,11 +4,14 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 ROOMS := cli collector contract flows infra pipeline ppo_core tasks
 PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow lint format links bench
+.PHONY: install demo demo-cartpole test test-slow lint format links bench
 
 install: .venv/.core
 
 demo: .venv/.core
+	$(BIN)/slowloop demo --plant
+
+demo-cartpole: .venv/.core
 	$(BIN)/slowloop demo
 
 test: .venv/.dev
@@ -34,6 +37,8 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.ingest_speed --only speed
 	$(BIN)/python -m benchmarks.history --repeats 5
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.real_steps
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.from_logs
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.trim
 
 # mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
 links:

@@ -35,6 +35,7 @@ def summary(workspace: Workspace, outcome: Outcome, mlflow_link: str | None) -> 
         f"## {run_name(outcome)}",
         f"Collectors of {markdown.literal(workspace.store.url)} use version {outcome.current_version}.",
         f"[Open the learning curve in MLflow]({mlflow_link})" if mlflow_link else "",
+        f"[Open the report]({mlflow_link.replace('/model-metrics', '/artifacts/report.html')})" if mlflow_link else "",
         "",
         "| Files read | Accepted | Refused | New steps |",
         "|---|---|---|---|",

@@ -1,6 +1,7 @@
-"""Run the whole loop from nothing on CartPole, a simulated pole to balance.
+"""Run the whole loop on a simulated task.
 
-Each round a collector plays in a process of its own, uploads a file and exits. Then the Prefect flow runs.
+With --plant, a heat exchanger goes from its historian's export to a better controller and a report. Without it, a
+pole is balanced from nothing: each round a collector plays, uploads a file and exits, and then the flow runs.
 """
 
 import argparse
@@ -28,12 +29,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", metavar="S", type=arguments.non_negative_int, default=0, help="for the draws; default: 0"
     )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--plant", action="store_true", help="a plant that already has a controller, and its logs")
+    which.add_argument("--export", metavar="FILE", type=Path, help="only write that plant's historian export")
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.export:
+        from slowloop.cli.plant_demo import export_history
+
+        export_history(args.export, args.seed)
+        print(f"Wrote {args.export}.")
+    elif args.plant:
+        _plant(args)
+    else:
+        _cartpole(args)
+
+
+def _plant(args: argparse.Namespace) -> None:
+    from slowloop.cli.plant_demo import tell_the_story
+    from slowloop.pipeline.report import make_report
+
+    started, workspace = time.monotonic(), tell_the_story(args.store or _unused_folder(), args.seed)
+    report, page = make_report(workspace), _beside(workspace.store.url, "report.html")
+    page.write_text(report.html, encoding="utf-8")
+    print(f"\n5. {report.answer.headline} {report.answer.how_sure}\n\nThat took {time.monotonic() - started:.0f} s.")
+    print(f"The report: {page}\n{_where_to_look(workspace.store.url)}")
+
+
+def _beside(store: str, name: str) -> Path:
+    return Path(name).absolute() if "://" in store else Path(store, name)
+
+
+def _where_to_look(store: str) -> str:
+    from slowloop.infra.tracking import ui_command
+
+    return (
+        f"Where it stands:\n  {shlex.join([*_program(), 'status', store])}\nIts runs in MLflow:\n  {ui_command(store)}"
+    )
+
+
+def _cartpole(args: argparse.Namespace) -> None:
     from slowloop.contract.gym_envs import space_settings
     from slowloop.infra.prefect_session import prefect_session
-    from slowloop.infra.tracking import ui_command
     from slowloop.pipeline.charts import save_learning_curves
     from slowloop.pipeline.creation import create_experiment
 
@@ -53,16 +91,14 @@ def run(args: argparse.Namespace) -> None:
             run_loop(store)
             curve.append((steps * len(curve), _score(store, steps * len(curve))))
 
-    picture = Path("learning-curve.png").absolute() if "://" in store else Path(store, "learning-curve.png")
+    picture = _beside(store, "learning-curve.png")
     save_learning_curves(picture, f"slowloop on {ENV}", {"published policy": [curve]}, target=TARGET)
     real_steps, score = curve[-1]
     if score < TARGET:
         raise SlowloopError(f"The return is {score:.0f} after {real_steps:,} steps, short of {TARGET}. See {picture}.")
     print(
         f"\nSolved: a mean return of {score:.1f} over {EPISODES_TO_CONFIRM} episodes, from {real_steps:,} real steps, "
-        f"in {time.monotonic() - started:.0f} s.\n\nLearning curve: {picture}\n"
-        f"Where it stands:\n  {shlex.join([*_program(), 'status', store])}\n"
-        f"Its runs in MLflow:\n  {ui_command(store)}"
+        f"in {time.monotonic() - started:.0f} s.\n\nLearning curve: {picture}\n{_where_to_look(store)}"
     )
 
 

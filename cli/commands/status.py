@@ -7,25 +7,9 @@ from typing import Any
 
 from slowloop.cli import arguments
 from slowloop.cli.text import ago, bar, columns, number, show
+from slowloop.pipeline.reasons import REASONS
 
 _MOST_ROWS = 10
-_REASONS = {
-    "reward": "waiting for their reward",
-    "next_observation": "waiting for the next observation",
-    "demonstration": "with no policy version (demonstrations)",
-    "hidden": "hidden by train=false",
-    "greedy": "taken greedily (explore=false)",
-    "no_final_observation": "truncated with no final observation",
-    "unusable_next_observation": "followed by a faulty or retracted observation",
-    "reward_overdue": "with no reward after reward_wait",
-    "retracted": "retracted",
-    "no_finite_reward": "for which reward_formula gives no finite number",
-    "missing_value": "with a missing value",
-    "bad_quality": "with a reading of bad quality",
-    "out_of_range": "with a value outside its declared range",
-    "wild_value": "with a wild value",
-    "implausible_time": "with an implausible time",
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +48,7 @@ def _summary(report: dict[str, Any]) -> list[str]:
         f"Next update  {bar(due['fresh'], due['needed'])} {due['fresh']:,}/{due['needed']:,} {due['unit']}, {outlook}",
         f"Steps        {steps['accepted']:,} accepted = "
         + " + ".join(f"{steps[name]:,} {name}" for name in ("trained", "fresh", "pending", "excluded")),
-        *(f"               {count:,} {_REASONS[reason]}" for reason, count in reasons.items()),
+        *(f"               {count:,} {REASONS[reason]}" for reason, count in reasons.items()),
         f"Episodes     {report['episodes']:,}",
         f"Files        {', '.join(f'{count:,} {outcome}' for outcome, count in files.items())}{unread}",
     ]

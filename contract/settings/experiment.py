@@ -11,6 +11,7 @@ from slowloop.contract.settings.base import Seconds, Section
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.settings.learning import NetworkSettings, PPOSettings, StartSettings
 from slowloop.contract.settings.model import Limit, ModelSettings, SignalSettings
+from slowloop.contract.settings.opcua import OpcUaSettings
 from slowloop.contract.settings.pretraining import PretrainSettings
 from slowloop.contract.settings.releases import CanarySettings, ReleaseMode, RollbackGuardSettings
 from slowloop.contract.settings.rig import BlockSettings, ExplorationSettings, ExportFormat, GuardSettings, RewardTiming
@@ -57,6 +58,7 @@ class Experiment(Section):
     max_policy_age: Seconds | None = None
     silent_after: Seconds | None = None
     exports: tuple[ExportFormat, ...] = ()
+    opcua: OpcUaSettings | None = None
 
     release: ReleaseMode = "auto"
     blocks: BlockSettings = BlockSettings()

@@ -9,7 +9,8 @@ import msgspec
 from mlflow.entities import Metric, RunTag
 
 from slowloop.infra import environment, markdown
-from slowloop.infra.tracking.records import POLICY_VERSION, Records
+from slowloop.infra.tracking.evidence import log_report
+from slowloop.infra.tracking.records import POLICY_VERSION, Records, metric_name
 from slowloop.infra.tracking.server import ALIASES, TrackingServer
 from slowloop.infra.tracking.versions import NOTE, as_json, log_settings, log_update, register, update_figures
 from slowloop.infra.tracking.watermark import Watermark, owner_id
@@ -51,7 +52,7 @@ class _Mirror:
 
     def catch_up(self) -> list[str]:
         mark, warnings, progress = self._mark, [], Progress("Logging to MLflow")
-        end = self._workspace.ledger.refresh().number
+        end, first = self._workspace.ledger.refresh().number, mark.entry
         while True:
             while mark.entry < end:
                 self._log(self._workspace.ledger.read_entry(mark.entry + 1))
@@ -64,6 +65,9 @@ class _Mirror:
             if end == (end := self._workspace.ledger.refresh().number):
                 break
         self._client.set_tag(self._parent, NOTE, self._describe())
+        if end > first and self._workspace.state.tally.accepted:
+            is_new = self._workspace.state.versions[-1].entry > first
+            log_report(self._workspace, self._records, self._parent, has_news=is_new)
         self._client.set_terminated(self._parent)
         self._records.delete_abandoned_rivals()
         mark.settled = end
@@ -166,7 +170,9 @@ class _Mirror:
             self._client.log_batch(self._parent, self._points)
         for version, stamp in self._observed.items():
             seen = self._workspace.state.tally.versions.get(version, Observed())
-            metrics = [Metric(key, value, stamp, seen.steps) for key, value in _figures_of(seen).items()]
+            guards = self._workspace.state.guards.get(version, {})
+            figures = _figures_of(seen) | {f"guards/{metric_name(name)}": times for name, times in guards.items()}
+            metrics = [Metric(key, value, stamp, seen.steps) for key, value in figures.items()]
             for run in self._records.runs(f"tags.{POLICY_VERSION} = '{version}'") if metrics else ():
                 self._client.log_batch(run.info.run_id, metrics)
         self._points, self._observed = [], {}

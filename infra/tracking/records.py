@@ -118,3 +118,8 @@ def _unless(code: str) -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != code:
             raise
+
+
+def metric_name(text: str) -> str:
+    """MLflow refuses most other characters, and a refusal would stop every later entry too."""
+    return re.sub(r"[^\w -]", "_", text)[:200]

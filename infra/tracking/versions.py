@@ -11,7 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 from slowloop.contract.bundle import Bundle
 from slowloop.infra import markdown
 from slowloop.infra.policy_model import model_files
-from slowloop.infra.tracking.records import POLICY_VERSION, Records
+from slowloop.infra.tracking.evidence import log_model
+from slowloop.infra.tracking.records import POLICY_VERSION, Records, metric_name
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.ledger.records import Create, Entry, Update
 from slowloop.pipeline.releases.publishing import export_files_of
@@ -47,13 +48,14 @@ def log_update(workspace: Workspace, records: Records, parent_run: str, entry: E
     files = {"input_files.json": as_json(inputs), "settings.json": as_json(update.settings)}
     records.attach(run_id, files)
     if version is not None:
+        log_model(workspace, records, run_id, version)
         register(workspace, records, parent_run, version.bundle.version, run_id)
     client.set_terminated(run_id, "FAILED" if version is None else "FINISHED", stamp)
 
 
 def update_figures(update: Update) -> dict[str, float]:
     figures = update.metrics | {"fresh_steps": update.fresh_steps}
-    return {"update/" + re.sub(r"[^\w -]", "_", name)[:200]: value for name, value in figures.items()}
+    return {f"update/{metric_name(name)}": value for name, value in figures.items()}
 
 
 def register(
@@ -97,7 +99,7 @@ def as_json(value: object) -> bytes:
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
         # Keys that users chose, as in a dict space, may hold characters that MLflow refuses.
-        if isinstance(value, dict) and value and all(inner.isidentifier() and len(inner) < 50 for inner in value):
+        if isinstance(value, dict) and value and all(re.fullmatch(r"\w{1,49}", inner) for inner in value):
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:500]

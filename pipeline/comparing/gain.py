@@ -5,11 +5,15 @@ from typing import Literal
 
 import numpy as np
 
+from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.comparing.blocks import Blocks
+from slowloop.pipeline.comparing.blocks import Blocks, block_steps, cut
+from slowloop.pipeline.comparing.trace import Trace
+from slowloop.pipeline.ledger.tally import Observed
 
 CONFIDENCE = 0.95
 FEWEST_BLOCKS = 6  # Pairs of them, or of each side.
+RECENT_BLOCKS = 60  # Of the policy. Older ones were played by versions that are long gone.
 _MOST_BATCHES = 12
 
 
@@ -27,6 +31,22 @@ class Gain:
     @property
     def verdict(self) -> Literal["better", "worse", "unknown"]:
         return "better" if self.low > 0 else "worse" if self.high < 0 else "unknown"
+
+
+def recent_gain(experiment: Experiment, trace: Trace) -> Gain | None:
+    if not len(trace):
+        return None
+    blocks = cut(trace, block_steps(experiment, trace), experiment.blocks.settling)
+    is_policy = blocks.version >= 0
+    is_policy[np.flatnonzero(is_policy)[:-RECENT_BLOCKS]] = False
+    return measured_gain(blocks, is_policy)
+
+
+def gain_of_returns(old: Observed, own: Observed) -> Gain:
+    """Between whole episodes, which are taken to be independent. Its rewards are returns."""
+    error = float(np.hypot(*((each.return_std or 0.0) / np.sqrt(each.episodes) for each in (old, own))))
+    means = (np.full(each.episodes, each.mean_return) for each in (old, own))
+    return _gain(next(means), next(means), error, min(old.episodes, own.episodes) - 1, alternating=False)
 
 
 def measured_gain(blocks: Blocks, is_policy: Array) -> Gain | None:

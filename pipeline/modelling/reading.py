@@ -10,10 +10,9 @@ from slowloop.contract.spaces import Array, all_finite
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.steps import are_dates
 from slowloop.pipeline.table.transitions import Transitions, read_states
 from slowloop.ppo_core.plant_model import Log, Plant, chosen_steps
-
-_DATES = (3e8, 5e9)  # The years 1979 to 2128, in seconds. Other times are in a unit that no file states.
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,5 @@ def _why_no_steps(store: Store, *, lack_rewards: bool) -> str:
 
 def _step_seconds(transitions: Transitions) -> float | None:
     time = transitions.logged.time
-    is_date = (time[1:] > _DATES[0]) & (time[1:] < _DATES[1])
-    gaps = np.diff(time)[is_date & ~transitions.starts[1:]]
+    gaps = np.diff(time)[are_dates(time[1:]) & ~transitions.starts[1:]]
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else None

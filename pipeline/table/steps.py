@@ -171,3 +171,8 @@ def _join_extra(name: str, blocks: Sequence[Steps]) -> pa.Array:
     except pa.ArrowException:
         values = [value for column in columns for value in column.to_pylist()]
         return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def are_dates(time: Array) -> Array:
+    """Seconds in the years 1979 to 2128. Other times are in a unit that no file states."""
+    return np.asarray((time > 3e8) & (time < 5e9))

@@ -1,0 +1,46 @@
+"""Where `slowloop connect` finds the plant's signals."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from slowloop.contract.settings.base import Seconds, Section
+
+Nodes = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+Period = Annotated[Seconds, Field(gt=0)]
+
+
+class SecuritySettings(Section):
+    """Paths are on the rig. Only the server that holds the key of `server_certificate` is trusted."""
+
+    certificate: str
+    private_key: str
+    server_certificate: str
+    policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = "Basic256Sha256"
+    mode: Literal["SignAndEncrypt", "Sign"] = "SignAndEncrypt"
+
+
+class OpcUaSettings(Section):
+    url: str
+    every: Period
+    observation: Nodes
+    action: Nodes
+    applied: Nodes = ()
+    enable: str | None = None
+    heartbeat: str | None = None
+    stale_after: Period | None = None
+    user: str | None = None
+    security: SecuritySettings | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_password(cls, url: str) -> str:
+        if not url.startswith("opc.tcp://") or "@" in url:
+            raise ValueError("write it as opc.tcp://host:4840, with no user or password in it")
+        return url
+
+    @model_validator(mode="after")
+    def _password_stays_secret(self) -> Self:
+        if self.user and (self.security is None or self.security.mode != "SignAndEncrypt"):
+            raise ValueError("`user` needs `security` with mode SignAndEncrypt, or the password could be overheard")
+        return self
