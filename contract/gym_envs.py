@@ -45,6 +45,8 @@ def make_env(env_id: str) -> Any:
 
 
 def spaces_of(env: Any) -> tuple[Space, Space]:
+    if isinstance(env.observation_space, Space):  # The plant model, as an environment.
+        return env.observation_space, env.action_space
     return (
         space_from_spec(_spec(env.observation_space), "observation"),
         action_space_from_spec(_spec(env.action_space), "action"),

@@ -16,6 +16,8 @@ from slowloop.contract import UsageError
 from slowloop.contract.durations import seconds
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from slowloop.pipeline.simulation.rehearsal import Plan, Trial
 
 logger = logging.getLogger(__name__)
@@ -24,7 +26,9 @@ logger = logging.getLogger(__name__)
 def configure(parser: argparse.ArgumentParser) -> None:
     count = arguments.positive_int
     parser.add_argument("config", metavar="FILE", type=Path, help="an experiment.yaml, or a folder that holds one")
-    parser.add_argument("--env", metavar="ID", required=True, help="the stand-in: a Gymnasium id, or module:id")
+    parser.add_argument(
+        "--env", metavar="ID", help="the stand-in: a Gymnasium id, or module:id; default: a model of the store's plant"
+    )
     parser.add_argument("--target", metavar="R", type=float, help="the return to reach; default: the stand-in's own")
     parser.add_argument("--seeds", metavar="N", type=count, default=3, help="trials of each mix; default: 3")
     parser.add_argument("--steps", metavar="N", type=count, default=20_000, help="a trial's most steps; default: 20000")
@@ -44,17 +48,19 @@ def run(args: argparse.Namespace) -> None:
     from slowloop.pipeline.charts import save_learning_curves
     from slowloop.pipeline.simulation.rehearsal import summarise
 
-    step_seconds, plans = args.step_time, _plans(args)
+    step_seconds, (plans, maker) = args.step_time, _plans(args)
     first = next(iter(plans.values()))[0]
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"--out {args.out}: {error.strerror}. Name a folder that can be written.") from None
-    variants = {label: [_trial(args.out, label, plan) for plan in group] for label, group in plans.items()}
+    variants = {label: [_trial(args.out, label, plan, maker) for plan in group] for label, group in plans.items()}
 
     name, picture = str(first.settings["name"]), args.out / "rehearsal.png"
     curves = {label: [trial.curve for trial in trials] for label, trials in variants.items()}
-    save_learning_curves(picture, f"{name} on {args.env}", curves, target=first.target, step_seconds=step_seconds)
+    save_learning_curves(
+        picture, f"{name} on {args.env or 'its plant model'}", curves, target=first.target, step_seconds=step_seconds
+    )
     summaries = {label: summarise(trials, step_seconds) for label, trials in variants.items()}
     logged = _log(name, variants, step_seconds)
     if args.json:
@@ -69,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
     show([*columns([header, *rows], left=1), f"{aim} Learning curves: {picture}", *logged])
 
 
-def _plans(args: argparse.Namespace) -> "dict[str, list[Plan]]":
+def _plans(args: argparse.Namespace) -> "tuple[dict[str, list[Plan]], Callable[[str], Any]]":
     """Every variant is checked before the first one runs."""
     from slowloop.cli.config import read_config
     from slowloop.contract import keys
@@ -78,18 +84,35 @@ def _plans(args: argparse.Namespace) -> "dict[str, list[Plan]]":
     from slowloop.pipeline.simulation.rehearsal import Plan
 
     path = args.config / keys.SETTINGS if args.config.is_dir() else args.config
-    base = with_overrides({"name": path.stem, **space_settings(args.env), **read_config(path)}, args.set)
-    plans = {}
-    with make_env(args.env) as env:
-        target = env.spec.reward_threshold if args.target is None else args.target
+    maker: Callable[[str], Any]
+    if args.env:
+        with make_env(args.env) as env:
+            target = env.spec.reward_threshold if args.target is None else args.target
+        stand_in, maker, spaces = args.env, make_env, space_settings(args.env)
+    else:
+        (stand_in, maker), target, spaces = _learnt(path.parent), args.target, {}
+    base, plans = with_overrides({"name": path.stem, **spaces, **read_config(path)}, args.set), {}
+    with maker(stand_in) as env:
         for mix in itertools.product(*map(_alternatives, args.vary)):
             settings = with_overrides(base, mix)
             experiment = validate_settings(settings, str(path))
             require_same_spaces(env, experiment.observation, experiment.action)
             seeds = range(experiment.seed, experiment.seed + args.seeds)
-            group = [Plan(settings, args.env, seed, args.steps, target, args.episodes) for seed in seeds]
+            group = [Plan(settings, stand_in, seed, args.steps, target, args.episodes) for seed in seeds]
             plans[" ".join(mix) or "as written"] = group
-    return plans
+    return plans, maker
+
+
+def _learnt(folder: Path) -> "tuple[str, Callable[[str], Any]]":
+    """Its name changes with the table, so that a trial is run again once the model has more to learn from."""
+    from slowloop.contract import keys
+    from slowloop.pipeline.simulation.learnt import learnt_environments
+    from slowloop.pipeline.workspace import Workspace
+
+    if not (folder / keys.LEDGER).is_dir():
+        raise UsageError("Name a simulator with --env, or give a store with logs, whose plant model then stands in.")
+    workspace = Workspace.open(folder)
+    return f"the plant model of {workspace.store.url} at entry {workspace.state.number}", learnt_environments(workspace)
 
 
 def _alternatives(option: str) -> list[str]:
@@ -102,7 +125,7 @@ def _alternatives(option: str) -> list[str]:
     return [f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}" for value in values]
 
 
-def _trial(folder: Path, label: str, plan: "Plan") -> "Trial":
+def _trial(folder: Path, label: str, plan: "Plan", maker: "Callable[[str], Any]") -> "Trial":
     import msgspec
 
     from slowloop.contract.bundle import sha256
@@ -114,7 +137,7 @@ def _trial(folder: Path, label: str, plan: "Plan") -> "Trial":
         return msgspec.json.decode(kept.read(key), type=Trial)
     except (FileNotFoundError, msgspec.DecodeError):
         logger.info("Rehearsing %s, seed %d", label, plan.seed)
-    trial = run_trial(plan)
+    trial = run_trial(plan, maker)
     kept.write(key, msgspec.json.encode(trial))
     return trial
 

@@ -13,6 +13,7 @@ from slowloop.contract.spaces import Array
 from slowloop.pipeline.preview.plant_layout import Layout
 from slowloop.pipeline.readers.raw import listed, refusal
 
+_HISTORY = 8
 _SETPOINT = r"sp|setpoint|set_point|setpt|stpt|spt|sv|soll|sollwert|target|ref|reference"
 _CONTROLLER_OUTPUT = r"op|out|output|co|mv|cv|u|cmd|command|action|control|stellgrad|o$"
 _ACTUATOR = r"pos|position|valve|vlv|ventil|damper|heater|pwm|duty|throttle|vfd|q"
@@ -70,6 +71,8 @@ def draft_plant(layout: Layout) -> Draft:
     else:
         example = f'reward_formula: "-abs(next.{name[observed[0]]} - {np.nanmedian(values[observed[0]]):.3g})"'
         guess.guesses["observation"] = f"none is a setpoint that another follows. Say what is good, as in {example}"
+    guess.settings["network"] = {"history": _HISTORY}
+    guess.guesses["network"] = "the policy looks this many steps back, which must be more than the dead time."
     columns = layout.mapping["columns"] | {"obs": observed, "action": actions}
     guess.settings["files"] = [layout.mapping | {"columns": columns, "every": every}]
     missing = [f"{listed(layout.mapping['missing'])} means no value"] if "missing" in layout.mapping else []

@@ -38,6 +38,7 @@ def trends(record: Record, experiment: Experiment, last: int | None = None) -> s
     trace = record.trace
     order = np.argsort(trace.time if record.has_dates else trace.row, kind="stable")
     x = (trace.time[order] * 1000).astype("datetime64[ms]") if record.has_dates else np.arange(len(order))
+    earlier = trace.version[order[: -(last or 0)]]
     x, order = x[-(last or 0) :], order[-(last or 0) :]
     figure, panels = _panels(len(record.measured) + len(record.actions), share_x=True)
 
@@ -56,8 +57,9 @@ def trends(record: Record, experiment: Experiment, last: int | None = None) -> s
         draw(axes, "the policy's advice", record.advice[name], _ORANGE)
         draw(axes, name, values, _BLUE)
     versions, firsts = np.unique(trace.version[order], return_index=True)
+    is_new = (versions >= 0) & ~np.isin(versions, earlier)
     every = 1 + len(versions) // _MOST_MARKS
-    for version, first in list(zip(versions[versions >= 0], firsts[versions >= 0], strict=True))[::every]:
+    for version, first in list(zip(versions[is_new], firsts[is_new], strict=True))[::every]:
         for axes in panels:
             axes.axvline(x[first], color=_GREY, linewidth=0.6, linestyle="--")
         panels[-1].text(x[first], 0.02, f" v{version}", transform=panels[-1].get_xaxis_transform(), fontsize=8)

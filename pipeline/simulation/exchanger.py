@@ -10,6 +10,7 @@ import numpy as np
 
 DAY, STEP_SECONDS = 1440, 60
 TAGS = {"outlet": "TT101.PV", "setpoint": "TIC101.SP", "flow": "FT102.PV", "pi_output": "TIC101.OP"}
+_BATCH_SECONDS = 90 * 60  # Each batch has its own setpoint.
 VALVE_TAG = "TV101.POS"
 SETTINGS: dict[str, Any] = {
     "name": "exchanger-demo",
@@ -54,10 +55,10 @@ class Exchanger:
         self._steam.append(valve)
         self._outlet += (17 + 18 * self._steam.popleft() / self._flow - self._outlet) / 14
         self._flow += (self._demand - self._flow) / 5
-        if self._random.random() < 1 / 90:
+        if self._random.random() < 1 / 25:
             self._demand = self._random.uniform(17, 23)
-        if self._random.random() < 1 / 180:
-            self._setpoint = round(self._random.uniform(57, 68))
+        if self.time % _BATCH_SECONDS == 0:
+            self._setpoint = round(self._random.uniform(59, 66))
         self.time += STEP_SECONDS
 
 

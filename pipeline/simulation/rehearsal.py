@@ -3,7 +3,7 @@
 import math
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -19,7 +19,7 @@ TRIAL_FORMAT = 1
 VERSIONS_TO_HOLD = 3
 _SCORING_SEED = 10**6
 # A stand-in writes slowloop's own columns with every reward, and nobody is there to approve a version.
-_NOT_REHEARSED = ("files", "release", "rollback_guard", "exports", "archive_after", "dask", "reward_wait")
+_NOT_REHEARSED = ("files", "release", "rollback_guard", "exports", "archive_after", "dask", "reward_wait", "blocks")
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -41,7 +41,7 @@ class Trial(msgspec.Struct, frozen=True):
         return steps_to_hold(self.curve, self.plan.target)
 
 
-def run_trial(plan: Plan) -> Trial:
+def run_trial(plan: Plan, make_env: Callable[[str], Any] = make_env) -> Trial:
     settings = {key: value for key, value in plan.settings.items() if key not in _NOT_REHEARSED}
     progress = Progress(f"Seed {plan.seed}, of its step budget")
     with tempfile.TemporaryDirectory() as folder, make_env(plan.env) as rig, make_env(plan.env) as bench:

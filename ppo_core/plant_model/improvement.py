@@ -62,7 +62,8 @@ def improve(
     """
     if reason := why_not_improved(parent.architecture):
         raise UsageError(reason)
-    gamma = ppo.gamma if "gamma" in ppo.model_fields_set or model.log.terminated.any() else GAMMA_WITHOUT_ENDINGS
+    is_chosen = ppo.gamma != type(ppo)().gamma  # By its value, since a replay reads settings that are written in full.
+    gamma = ppo.gamma if is_chosen or model.log.terminated.any() else GAMMA_WITHOUT_ENDINGS
     practice = Practice(model, parent.architecture, parent.scaling["action.centre"], cautious=cautious)
 
     def scored(origin: str, learner: Learner) -> _Scored:

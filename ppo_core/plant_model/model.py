@@ -85,7 +85,7 @@ def _best_history(log: Log, folds: Array, settings: ModelSettings, generator: np
     for dynamics in (longer, shortest):
         tried = dynamics.with_network(log, folds, settings.minibatches // 5 + 1, generator)
         unseen = unseen_errors(tried, log, folds, log.moves[folds[log.moves] != HELD_OUT], _TRIAL_HORIZON)
-        errors.append(np.log([unseen.share(1), unseen.share(_TRIAL_HORIZON)]).mean())
+        errors.append(np.log(np.maximum([unseen.share(1), unseen.share(_TRIAL_HORIZON)], 1e-12)).mean())
     return shortest if errors[1] < errors[0] + np.log(_CLEARLY_BETTER) else longer
 
 

@@ -1,0 +1,28 @@
+"""The plant model as a stand-in, for someone who has logs and no simulator."""
+
+import copy
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from slowloop.contract.errors import DataError
+from slowloop.pipeline.modelling.fitting import fit_model
+from slowloop.pipeline.modelling.reading import read_logged_steps
+from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.plant_model import ModelEnvironment
+from slowloop.ppo_core.plant_model.excitation import excitation_of
+
+
+def learnt_environments(workspace: Workspace) -> Callable[[str], AbstractContextManager[Any]]:
+    """In the place of `make_env`. The model is fitted once."""
+
+    @functools.cache
+    def fitted() -> ModelEnvironment:
+        steps = read_logged_steps(workspace.store, workspace.experiment, workspace.state)
+        model = fit_model(steps, workspace.experiment, hold_out=False).model
+        if lacking := [each.advice for each in excitation_of(model.log) if not each.is_enough]:
+            raise DataError(" ".join(lacking))
+        return ModelEnvironment(model)
+
+    return lambda _: nullcontext(copy.copy(fitted()))
