@@ -12,7 +12,10 @@ class Cost(NamedTuple):
 
 
 def cost_of(*arguments: object) -> Cost:
-    command = [sys.executable, "-m", "slowloop.cli", *map(str, arguments)]
+    return cost_of_program([sys.executable, "-m", "slowloop.cli", *map(str, arguments)])
+
+
+def cost_of_program(command: list[str]) -> Cost:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)

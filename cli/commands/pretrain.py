@@ -100,6 +100,8 @@ def _score_lines(metrics: dict[str, float]) -> list[str]:
         )
     if not metrics["held_out_steps"]:
         lines.append("No steps were held out, so there is no score.")
+    elif not metrics.keys() & {"held_out_r2", "held_out_accuracy"}:
+        lines.append(f"{held_out} the action did not move, so there is no score.")
     if "value_loss" not in metrics:
         lines.append("No step has both a reward and a next observation, so the first update will fit the critic.")
     return lines

@@ -46,7 +46,10 @@ def retry(store: WorkspaceLike, selection: RowQuery, *, policy_version: int | No
         named = [record for record in state.files.values() if record.outcome == "quarantined"]
     else:
         named = files_named(workspace, selection.key) if selection.key else []
-    latest = [state.files[key] for key in dict.fromkeys(record.key for record in named) if key in state.files]
+    keys = [key for key in dict.fromkeys(record.key for record in named) if key in state.files]
+    # A file that has changed since it was accepted may be a correction, which must come before what it corrects.
+    changed = take_in(workspace, [_locate(workspace, state.files[key]) for key in keys if _has_changed(workspace, key)])
+    latest = [workspace.state.files[key] for key in keys]
     refused = [record for record in latest if record.outcome == "quarantined"]
     restored = _restore(workspace, selection) if selection != RowQuery() and not refused else 0
 
@@ -57,7 +60,13 @@ def retry(store: WorkspaceLike, selection: RowQuery, *, policy_version: int | No
     files = take_in(workspace, arrivals)
     _release_copies(workspace, refused)
     relabelled = max(0, demonstrations - workspace.state.tally.count(tally.DEMONSTRATION))
-    return RetryReport(files, relabelled, restored)
+    return RetryReport((*(each for each in changed if each not in again), *files), relabelled, restored)
+
+
+def _has_changed(workspace: Workspace, key: str) -> bool:
+    record = workspace.state.files[key]
+    info = None if record.name or record.outcome != "accepted" else workspace.store.info(key)
+    return info is not None and info.fingerprint != record.fingerprint
 
 
 def _locate(workspace: Workspace, record: FileRecord) -> Arrival:
