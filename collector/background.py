@@ -45,7 +45,9 @@ def sync_in_new_process(store_url: str, workdir: str) -> None:
 
     code = f"import sys; from {__name__} import sync_until_sent; sync_until_sent(*sys.argv[1:])"
     options: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    options |= {"creationflags": getattr(subprocess, "DETACHED_PROCESS", 0), "start_new_session": True}
+    # Not DETACHED_PROCESS: a virtual environment's launcher would then open a console for its child.
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    options |= {"creationflags": flags, "start_new_session": True}
     try:
         subprocess.Popen([sys.executable, "-P", "-c", code, store_url, workdir], **options)
     except OSError as error:

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import logging
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from slowloop.contract.errors import SlowloopError, UsageError, require_known_format
@@ -93,6 +95,11 @@ class Database:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # Without it, macOS leaves data in the drive's cache.
             if not _format(connection):
+                if is_on_a_network_share(Path(self.path)):
+                    logging.getLogger("slowloop.collector").warning(
+                        f"{self.path} lies on a network share, where its journal can lose steps. "
+                        "Put the workdir on a local disk. The store may stay on the share."
+                    )
                 _create(connection)
             require_known_format(self.path, _format(connection), WORKDIR_FORMAT)
         except BaseException:
@@ -110,6 +117,15 @@ class Database:
                 "permissions, then repeat the call."
             )
         return SlowloopError(f"{self.path} is damaged ({error}). Keep it for recovery, and use a new workdir.")
+
+
+def is_on_a_network_share(path: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
+    """Going by Linux's list of mounts, or on Windows by the UNC name that a mapped drive resolves to."""
+    place = path.resolve()
+    lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in map(str.split, lines)}
+    kind = next((kinds[each] for each in (place, *place.parents) if each in kinds), "")
+    return place.drive.startswith("\\\\") or kind.startswith(("nfs", "cifs", "smb", "fuse.sshfs"))
 
 
 def _format(connection: sqlite3.Connection) -> int:

@@ -1,6 +1,7 @@
 """Running one command. `main` is the `slowloop` of the slowloop-collector distribution, which has the rig's alone."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -39,6 +40,8 @@ def run_command(args: argparse.Namespace) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Prefect puts its own handler on the root logger.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it may have no letter for a column's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args) or 0)
     except SlowloopError as error:

@@ -20,11 +20,12 @@ _S3_VARIABLES = {
     "region_name": "AWS_DEFAULT_REGION",
     "endpoint_url": "AWS_ENDPOINT_URL",
 }
+_IDENTITY = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_PROFILE")
 
 
-def variables_from(references: Sequence[str]) -> dict[str, str]:
-    """The environment variables that the blocks stand for."""
-    variables: dict[str, str] = {}
+def variables_from(references: Sequence[str]) -> dict[str, str | None]:
+    """The environment variables that the blocks stand for. None is for one of the worker's that must go."""
+    variables: dict[str, str | None] = {}
     for reference in references:
         match = _REFERENCE.fullmatch(reference)
         if match is None:  # It is not repeated, since it may be a key given by mistake.
@@ -39,8 +40,18 @@ def variables_from(references: Sequence[str]) -> dict[str, str]:
             raise UsageError(f"{reference} assumes a role. Give the worker that role, or an AWS profile that has it.")
         else:
             fields = data | (data.get("aws_client_parameters") or {})
-            variables |= {_S3_VARIABLES[key]: str(fields[key]) for key in _S3_VARIABLES if fields.get(key)}
+            given = {_S3_VARIABLES[key]: str(fields[key]) for key in _S3_VARIABLES if fields.get(key)}
+            if given.keys() & _IDENTITY:  # Parts of two identities make none, and the worker's keys outrank a profile.
+                variables |= dict.fromkeys(_IDENTITY)
+            variables |= given | _trust(reference, fields)
     return variables
+
+
+def _trust(reference: str, fields: dict[str, Any]) -> dict[str, str]:
+    verify = fields.get("verify_cert_path") or fields.get("verify")
+    if verify is False:
+        raise UsageError(f"{reference} turns certificate checks off. Set its `verify` to the server's CA file instead.")
+    return {"AWS_CA_BUNDLE": verify} if isinstance(verify, str) else {}
 
 
 def _read_block(kind: str, name: str) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from slowloop.contract import keys
-from slowloop.contract.errors import StoreError, UsageError
+from slowloop.contract.errors import UsageError
 from slowloop.contract.settings.experiment import SETTINGS_FORMAT, Experiment
 from slowloop.contract.settings.loading import dump_yaml, load_experiment, validate_settings
 from slowloop.contract.store import FolderStore, Store, StoreLike, open_store
+from slowloop.contract.store.base import require_create_if_absent
 from slowloop.pipeline.ledger import Ledger, State
 from slowloop.pipeline.ledger.records import Create
 from slowloop.pipeline.releases.candidates import store_version
@@ -61,18 +62,6 @@ def found_experiment(
         raise _exists(opened)
     publish(workspace)
     return workspace
-
-
-def require_create_if_absent(store: Store) -> None:
-    key = f"{keys.LEDGER}/probe-{uuid.uuid4().hex}"
-    store.create(key, b"first")
-    overwrote = store.create(key, b"second") or store.read(key) != b"first"
-    store.delete(key)
-    if overwrote:
-        raise StoreError(
-            f"The server behind {store.url} ignores create-if-absent (If-None-Match), so two runs could overwrite "
-            "each other's ledger entries. Upgrade it, or use AWS S3, MinIO, SeaweedFS or a folder."
-        )
 
 
 def _exists(store: Store) -> UsageError:

@@ -17,6 +17,7 @@ from slowloop.contract.settings.opcua import OpcUaSettings, SecuritySettings
 
 PASSWORD, KEY_PASSWORD = "SLOWLOOP_OPCUA_PASSWORD", "SLOWLOOP_OPCUA_KEY_PASSWORD"
 LOST = (OSError, TimeoutError, ua.UaError)
+_SERVER_CLOCK = "i=2258"  # The standard node Server.ServerStatus.CurrentTime.
 _FLOATS = (ua.VariantType.Float, ua.VariantType.Double)
 _REFUSALS = (
     ua.StatusCodes.BadUserAccessDenied,
@@ -46,7 +47,7 @@ class Nodes:
                 raise UsageError(f"opcua: the server has no variable {name!r}. Write it as in ns=2;s=TT101.") from None
 
     async def read(self, names: Sequence[str]) -> dict[str, Reading]:
-        wanted = [self._client.get_node(name) for name in (*names, ua.ObjectIds.Server_ServerStatus_CurrentTime)]
+        wanted = [self._client.get_node(name) for name in (*names, _SERVER_CLOCK)]
         *values, clock = await self._client.read_attributes(wanted)
         return {name: _reading(value, clock) for name, value in zip(names, values, strict=True)}
 

@@ -1,8 +1,10 @@
 """The storage boundary. Every byte that slowloop keeps passes through these calls."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
 
 
@@ -79,3 +81,16 @@ def require_inside(key: str) -> str:
     if any(part in ("", ".", "..") for part in key.split("/")) or "\0" in key:
         raise UsageError(f"{key!r} is not a key inside the store. Give a relative path with no '.' or '..' in it.")
     return key
+
+
+def require_create_if_absent(store: Store) -> None:
+    key = f"{keys.LEDGER}/probe-{os.urandom(16).hex()}"
+    store.create(key, b"first")
+    overwrote = store.create(key, b"second") or store.read(key) != b"first"
+    store.delete(key)
+    if overwrote:
+        raise StoreError(
+            f"The server behind {store.url} ignores create-if-absent (If-None-Match), so two runs could overwrite "
+            "each other's ledger entries. Upgrade it and botocore, or "
+            "use AWS S3, MinIO, SeaweedFS or a folder."
+        )

@@ -7,13 +7,17 @@ import os
 import signal
 import stat
 import sys
+import time
 from collections.abc import Iterator
 
+from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, StoreUnreachableError
 from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 TEMPORARY_PREFIX = ".slowloop-tmp-"
 _MOST_READS = 3  # One that never holds still is being appended to, and any reading is a true beginning of it.
+_QUIET_SECONDS = 86_400  # After which a file counts as closed, where nothing can tell.
+_REPLACE_PAUSES_SECONDS = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _NAME_TAKEN = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
@@ -49,7 +53,7 @@ class FolderStore(Store):
 
     def write(self, key: str, data: bytes) -> None:
         with self._errors(key, writing=True), self._staged(key, data) as temporary:
-            os.replace(temporary, self._path(key))
+            _replace(temporary, self._path(key))
 
     def create(self, key: str, data: bytes) -> bool:
         with self._errors(key, writing=True), self._staged(key, data) as temporary:
@@ -87,7 +91,12 @@ class FolderStore(Store):
 
     def is_at_rest(self, listed: ObjectInfo) -> bool:
         with contextlib.suppress(FileNotFoundError), self._errors(listed.key):
-            return not _is_being_written(self._path(listed.key)) and super().is_at_rest(listed)
+            is_open = _is_being_written(self._path(listed.key))
+            if is_open and _is_being_written(os.path.join(self.url, keys.SETTINGS)):
+                is_open = None  # NFSv4 refuses every lease.
+            if is_open is None:
+                is_open = time.time() - listed.modified < _QUIET_SECONDS
+            return not is_open and super().is_at_rest(listed)
         return False
 
     def info(self, key: str) -> ObjectInfo | None:
@@ -110,7 +119,7 @@ class FolderStore(Store):
                 if entry.is_dir(follow_symlinks=not folder):
                     yield from self._walk(key)
                 elif entry.is_file(follow_symlinks=not folder):
-                    yield _describe(key, entry.stat())
+                    yield _describe(key, os.stat(entry.path))  # On Windows the entry's own lags behind a writer.
                 elif entry.is_symlink():
                     self._pass_over(key, "it is a symbolic link. Put the file itself there")
             except PermissionError:  # One closed folder, such as lost+found, must not hide the others.
@@ -184,18 +193,27 @@ def _describe(key: str, status: os.stat_result) -> ObjectInfo:
     )
 
 
-def _is_being_written(path: str) -> bool:
-    """Linux refuses a lease on a file that a process of this machine has open for writing. Others cannot tell."""
+def _is_being_written(path: str) -> bool | None:
+    """Linux refuses a lease on a file that is open for writing. None if it will not say, as of another user's file."""
     if sys.platform == "linux":
         import fcntl
 
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The usual signal for a broken lease would kill us.
-            try:
+        try:
+            with open(path, "rb") as file:
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The usual signal for a broken lease would kill us.
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except BlockingIOError:
-                return True
+        except OSError as error:
+            return True if isinstance(error, BlockingIOError) else None
     return False
+
+
+def _replace(source: str, target: str) -> None:
+    """Windows refuses while anyone reads the target, which takes a moment."""
+    for pause in _REPLACE_PAUSES_SECONDS if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
 
 
 def _make_folder(folder: str) -> None:

@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from slowloop.contract import keys
 from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, UsageError
-from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
+from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_create_if_absent, require_inside
 
 _TIMEOUTS = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 2}}
 _CONFLICT_PAUSES_SECONDS = (0.1, 0.5, 2.0)
@@ -29,11 +30,11 @@ class S3Store(Store):
             )
         self._prefix = f"{prefix}/" if prefix else ""
         self.url = f"s3://{self._bucket}/{prefix}".rstrip("/")
-        self._options = options
+        self._options, self._is_exclusive = options, False
         self._filesystems: dict[int, Any] = {}  # By process: a forked child cannot use its parent's connections.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_filesystems": {}}
+        return vars(self) | {"_filesystems": {}, "_is_exclusive": False}
 
     @property
     def _s3(self) -> Any:
@@ -67,6 +68,9 @@ class S3Store(Store):
             self._s3.call_s3("put_object", Body=data, **self._address(key))
 
     def create(self, key: str, data: bytes) -> bool:
+        if key.startswith(f"{keys.LEDGER}/") and "/probe-" not in key and not self._is_exclusive:
+            require_create_if_absent(self)  # A server may ignore the condition, and an old botocore drops it.
+            self._is_exclusive = True
         pauses = iter(_CONFLICT_PAUSES_SECONDS)
         with self._errors(key, writing=True):
             while True:
@@ -145,6 +149,7 @@ class S3Store(Store):
                     raise UnusableKeyError(f"{self.url}/{key} cannot be written: {error}") from error
                 raise FileNotFoundError(f"{self.url}/{key}") from error
             if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+                self._filesystems.clear()  # A session reads its keys once, and they may have been renewed.
                 raise StoreError(
                     f"{self.url}/{key}: access denied ({error}). Check AWS_ACCESS_KEY_ID, "
                     "AWS_SECRET_ACCESS_KEY or AWS_PROFILE, and the bucket's permissions."

@@ -22,7 +22,8 @@ def log_trials(name: str, variants: dict[str, list[Trial]], step_seconds: float 
         from mlflow import MlflowClient
 
         client, title = MlflowClient(server.uri), f"{name} (rehearsal)"
-        found = client.get_experiment_by_name(title)
+        while (found := client.get_experiment_by_name(title)) and found.lifecycle_stage != "active":
+            title = f"{name} (rehearsal, after {found.experiment_id})"  # A deleted experiment keeps its name.
         artifacts = str(server.artifact_folder / "rehearsals") if server.artifact_folder else None
         experiment = found.experiment_id if found else client.create_experiment(title, artifacts)
         for label, trials in variants.items():

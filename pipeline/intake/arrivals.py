@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from slowloop.contract import keys
 from slowloop.contract.errors import UsageError
@@ -60,12 +61,19 @@ def to_read_again(workspace: Workspace, arrivals: Sequence[Arrival], listing: Se
     return [replace(arrival, again=True) for arrival in found.values()]
 
 
+def split_location(location: str, paths: Any = os.path) -> tuple[str, str]:
+    """A place that can be opened as a store, and the name in it. `paths` is the system's way to write them."""
+    if "://" not in location:
+        parent, name = paths.split(paths.realpath(paths.expanduser(location)))
+        return parent, name
+    parent, _, name = location.rstrip("/").rpartition("/")
+    return (location, "") if parent == "s3:/" else (parent, name)
+
+
 def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:
     """A file, or every file under a folder, that lies outside the store."""
-    if "://" not in location:
-        location = os.path.realpath(os.path.expanduser(location)).replace(os.sep, "/")
-    parent, _, name = location.rstrip("/").rpartition("/")
-    origin, name = (open_store(location), "") if parent == "s3:/" else (open_store(parent or "/"), name)
+    parent, name = split_location(location)
+    origin = open_store(parent)
     single = origin.info(name) if name else None
     listing = [single] if single else [info for info in origin.list(name) if not is_ignored(info.key)]
     if not listing:

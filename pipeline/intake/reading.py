@@ -64,6 +64,8 @@ def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] =
         data = origin.read(arrival.info.key)
     except FileNotFoundError:
         return Reading(arrival)
+    except MemoryError:
+        return _too_large(arrival)
     except UsageError:  # S3 allows keys such as a/../b, which servers and tools resolve in different ways.
         problem = Problem("Its key has an empty, '.' or '..' part.", "Upload it under a plain name.")
         return _refused(workspace, Reading(arrival), [problem], None)
@@ -94,6 +96,8 @@ def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] =
         warnings = screen(workspace.store, workspace.experiment, workspace.state, arrival.name, parsed)
     except FileIncompleteError as error:
         return replace(reading, waiting=str(error))
+    except MemoryError:
+        return _too_large(arrival)
     except FileRefusedError as error:
         return _refused(workspace, reading, error.problems, data)
     return replace(reading, data=data, parsed=replace(parsed, warnings=[*parsed.warnings, *warnings], lines_of={}))
@@ -101,6 +105,12 @@ def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] =
 
 def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) -> Reading:
     return _refused(workspace, reading, problems, reading.data)
+
+
+def _too_large(arrival: Arrival) -> Reading:
+    """The file is sound for all we know, so the next run tries again."""
+    why = "There is not enough memory to read it. Split it, or give the run more."
+    return Reading(replace(arrival, settled=False), waiting=why)
 
 
 def _refused(workspace: Workspace, reading: Reading, problems: Sequence[Problem], data: bytes | None) -> Reading:

@@ -96,7 +96,7 @@ def refusing(key: str) -> Iterator[None]:
             yield
     except FileRefusedError as error:
         raise FileRefusedError(key, error.problems) from None
-    except (FileIncompleteError, StoreError):
+    except (FileIncompleteError, StoreError, MemoryError):
         raise
     except Exception as error:
         logger.debug("Could not read %s", key, exc_info=True)

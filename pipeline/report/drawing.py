@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,7 +21,7 @@ from slowloop.pipeline.report.record import MOST_SIGNALS, Record
 _BUCKETS = 800
 _MOST_MARKS = 12
 _BLUE, _ORANGE, _GREY, _RED = "#1f5fa8", "#d9730d", "#6b6b6b", "#b3261e"
-_STYLE = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "slowloop", "path.simplify": False}
+_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "slowloop", "path.simplify": False}
 
 
 def extremes(values: Array, buckets: int = _BUCKETS) -> Array:
