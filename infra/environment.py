@@ -32,8 +32,8 @@ def direct_to_loopback() -> dict[str, str]:
     return dict.fromkeys(("no_proxy", "NO_PROXY"), hosts if hosts == "*" else f"{hosts},{LOOPBACK}".lstrip(","))
 
 
-def unless_set(defaults: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in defaults.items() if name not in os.environ}
+def unless_set(defaults: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in defaults.items() if value is not None and name not in os.environ}
 
 
 @contextlib.contextmanager

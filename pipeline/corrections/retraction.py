@@ -85,13 +85,14 @@ def _as_ranges(rows: Array) -> tuple[RowRange, ...]:
 
 
 def _learnt_by(state: State, index: Steps, marks: Marks) -> tuple[int, ...]:
-    """A version of any other origin than PPO or cloning may have learnt from every one of its rows."""
+    """Any version but a model-free update or a clone may have learnt from every one of its rows."""
     gone = index.row[is_retracted(index.row, marks) & ~is_retracted(index.row, state.marks) & index.train]
     trained = _changed(index, state.marks, marks, tally.FRESH, tally.TRAINED)
     learnt: set[int] = set()
     for number, version in enumerate(state.versions):
-        touched = trained if version.origin == "ppo" else gone
-        if version.origin == "pretrain":  # As the table then stood: its demonstrations may have been relabelled since.
+        touched = trained if version.origin == "ppo" and not version.in_model else gone
+        if version.origin == "pretrain" and not version.in_model:
+            # As the table then stood: its demonstrations may have been relabelled since.
             touched = _changed(index.take(index.row < version.rows[1]), state.marks, marks, tally.DEMONSTRATION)
         first, last = np.searchsorted(touched, version.rows)
         if last > first or version.parent in learnt:

@@ -98,7 +98,8 @@ def test_it_writes_within_the_trim_and_reads_back_what_was_applied(tmp_path, por
     workspace = plant(tmp_path, port)
     assert connect(workspace, tmp_path, "--write") == 0
     steps = steps_of(workspace)
-    assert put(port) == [pytest.approx(steps.action.iloc[-1][0]), 3]
+    command, beat = put(port)
+    assert (abs(command - 40) <= 2, beat) == (True, 3)  # It eases in, from the 41 that it has read back.
     assert all(0 < abs(action[0] - 40) <= 5 for action in steps.action)
     assert (list(steps.obs[0]), steps.applied_action[0][0], steps.reward[0]) == ([60, 65, 40], 41, -5)
 

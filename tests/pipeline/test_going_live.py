@@ -13,7 +13,7 @@ from slowloop.pipeline.comparing.trace import Trace
 from slowloop.pipeline.simulation.exchanger import Exchanger
 from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
-from tests.support.plants import START, deliver, operate, store_for
+from tests.support.exchanger import START, deliver, operate, store_for
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_a_collapse_is_rolled_back_within_a_round_though_no_episode_ends(tmp_pat
             train(workspace)
             rig.sync()
     report = status(workspace.store)
-    assert (report["latest_version"], report["policy_version"]) == (2, 1)
+    assert (report["policy_version"], report["release"]["paused"]) == (1, True)
 
 
 def drifting(seed, version, effect):

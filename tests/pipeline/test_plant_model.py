@@ -18,7 +18,7 @@ from slowloop.pipeline.simulation.exchanger import DAY, Exchanger
 from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
 from slowloop.pipeline.verification import verify
-from tests.support.plants import START, TINY, deliver, error_of, operate, store_for, with_history
+from tests.support.exchanger import START, TINY, deliver, error_of, operate, store_for, with_history
 
 
 class Steady(Exchanger):

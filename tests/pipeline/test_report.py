@@ -11,7 +11,7 @@ from slowloop.pipeline.simulation.exchanger import SETTINGS
 from slowloop.pipeline.training import train
 from tests.support import logs
 from tests.support.browser import browser_page
-from tests.support.plants import deliver, error_of, operate, store_for, with_history
+from tests.support.exchanger import START, deliver, error_of, operate, store_for, with_history
 
 HOSTILE = "<script>document.title='x'</script> $a_{$ & \u0394p"
 
@@ -58,7 +58,7 @@ def test_in_a_browser_it_fits_a_phone_fetches_nothing_and_keeps_names_as_text(tm
     action = SETTINGS["action"] | {"names": [HOSTILE]}
     settings = {"name": HOSTILE, "action": action, "reward_formula": "-abs(next.outlet - setpoint)"}
     workspace, plant = with_history(tmp_path, release="shadow", **settings)
-    history = operate(type(plant)(1, 0), None, 1440)
+    history = operate(type(plant)(1, START), None, 1440)
     with Collector(workspace.store, tmp_path / "rig") as rig:
         operate(plant, rig.act, 5)
         deliver(rig, workspace)

@@ -11,7 +11,7 @@ from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
 from slowloop.pipeline.verification import verify
 from tests.support import logs
-from tests.support.plants import with_history
+from tests.support.exchanger import with_history
 
 
 def test_an_edit_rescores_every_step_and_rewrites_none(tmp_path):
