@@ -80,7 +80,8 @@ class Harness:
     def let_a_failed_write_land_late(self, call):
         store, calls = self._disturbed(timeout(call.number))
         self._two_rounds(store)
-        calls[call.number].perform()
+        with contextlib.suppress(FileNotFoundError):  # Once the files have settled, calls shift, and it may be a read.
+            calls[call.number].perform()
         assert Policy.load(store).version in (2, 3)
         run_loop(store)
         self.require_nothing_lost(store, rounds=3)

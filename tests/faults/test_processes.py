@@ -67,7 +67,7 @@ def undisturbed_weights():
 @pytest.mark.parametrize("any_store", ["folder", pytest.param("minio", marks=pytest.mark.slow)], indirect=True)
 def test_two_runs_started_together_count_each_step_once_and_make_one_version(any_store, start):
     with_128_steps(any_store)
-    runs = [start(any_store, "create", "ledger/", "ingest", "train") for _ in range(2)]
+    runs = [start(any_store, "create", "ledger/0", "ingest", "train") for _ in range(2)]
     for _ in ("ingest", "update"):  # Both have done all the work when they race for its entry.
         assert all("paused\n" in run.stdout for run in runs)
         for run in runs:
