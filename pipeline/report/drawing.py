@@ -65,7 +65,7 @@ def trends(record: Record, experiment: Experiment, last: int | None = None) -> s
             axes.axvline(x[first], color=_GREY, linewidth=0.6, linestyle="--")
         panels[-1].text(x[first], 0.02, f" v{version}", transform=panels[-1].get_xaxis_transform(), fontsize=8)
     if record.has_dates:
-        locator = AutoDateLocator(maxticks=8)  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator(minticks=2, maxticks=8)  # type: ignore[no-untyped-call]
         panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     panels[-1].set_xlabel("time (UTC)" if record.has_dates else "step")
     return _svg(figure)

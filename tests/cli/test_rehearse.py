@@ -68,3 +68,16 @@ def test_rig_days_follow_from_the_median_steps():
     plan = rehearsal.Plan({}, "", 0, 0, 1.0, 1)
     trials = [rehearsal.Trial(1, plan, [(0, 0.0), *((at + more, 1.0) for more in range(3))]) for at in (24, 48, 960)]
     assert rehearsal.summarise(trials, step_seconds=3600)["median_rig_days"] == 2
+
+
+def test_rehearsals_are_logged_again_after_their_experiment_was_deleted():
+    from mlflow import MlflowClient
+
+    from slowloop.infra.tracking.rehearsals import log_trials
+    from slowloop.infra.tracking.server import TrackingServer
+
+    log_trials("deleted", {}, None)
+    client = MlflowClient(TrackingServer.configured().uri)
+    client.delete_experiment(client.get_experiment_by_name("deleted (rehearsal)").experiment_id)
+    log_trials("deleted", {}, None)
+    assert sum(each.name.startswith("deleted (rehearsal") for each in client.search_experiments()) == 1
