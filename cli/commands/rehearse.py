@@ -86,13 +86,12 @@ def _plans(args: argparse.Namespace) -> "tuple[dict[str, list[Plan]], Callable[[
     path = args.config / keys.SETTINGS if args.config.is_dir() else args.config
     maker: Callable[[str], Any]
     if args.env:
-        with make_env(args.env) as env:
-            target = env.spec.reward_threshold if args.target is None else args.target
         stand_in, maker, spaces = args.env, make_env, space_settings(args.env)
     else:
-        (stand_in, maker), target, spaces = _learnt(path.parent), args.target, {}
+        (stand_in, maker), spaces = _learnt(path.parent), {}
     base, plans = with_overrides({"name": path.stem, **spaces, **read_config(path)}, args.set), {}
     with maker(stand_in) as env:
+        target = env.spec.reward_threshold if args.env and args.target is None else args.target
         for mix in itertools.product(*map(_alternatives, args.vary)):
             settings = with_overrides(base, mix)
             experiment = validate_settings(settings, str(path))

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowloop.contract.controller import ADVICE
-from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.formula.tree import Element
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, Space, leaves
-from slowloop.contract.trim import Trim
 from slowloop.pipeline.comparing.trace import Trace, read_trace
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.steps import Steps, are_dates
 from slowloop.pipeline.workspace import Workspace
+from slowloop.ppo_core.exploration import trim_of
 
 MOST_SIGNALS = 4  # Of measured values, and of actions.
 _LARGEST_LEAF = 64  # Anything larger is a picture or a spectrum, and has no trend to draw.
@@ -62,8 +61,8 @@ def read_record(workspace: Workspace, most: int) -> Record:
 
 def _moved_by_actions(experiment: Experiment) -> dict[str, Element]:
     given = [experiment.observed(name) for name in (*experiment.signals.setpoints, *experiment.signals.disturbances)]
-    if trim := experiment.guards.as_plain().get("trim"):
-        given += Trim.from_settings(trim, experiment.observation, ActionLayout(experiment.action)).elements
+    if trim := trim_of(experiment):
+        given += trim.elements
     found = [each for each in _elements("obs", experiment.observation) if each[1] not in given]
     return dict(found[: 4 * MOST_SIGNALS]) | {name: experiment.observed(name) for name in experiment.limits}
 

@@ -1,7 +1,6 @@
 """The plant model as a stand-in, for someone who has logs and no simulator."""
 
 import copy
-import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -16,13 +15,9 @@ from slowloop.ppo_core.plant_model.excitation import excitation_of
 
 def learnt_environments(workspace: Workspace) -> Callable[[str], AbstractContextManager[Any]]:
     """In the place of `make_env`. The model is fitted once."""
-
-    @functools.cache
-    def fitted() -> ModelEnvironment:
-        steps = read_logged_steps(workspace.store, workspace.experiment, workspace.state)
-        model = fit_model(steps, workspace.experiment, hold_out=False).model
-        if lacking := [each.advice for each in excitation_of(model.log) if not each.is_enough]:
-            raise DataError(" ".join(lacking))
-        return ModelEnvironment(model)
-
-    return lambda _: nullcontext(copy.copy(fitted()))
+    steps = read_logged_steps(workspace.store, workspace.experiment, workspace.state)
+    model = fit_model(steps, workspace.experiment, hold_out=False).model
+    if lacking := [each.advice for each in excitation_of(model.log) if not each.is_enough]:
+        raise DataError(" ".join(lacking))
+    environment = ModelEnvironment(model)
+    return lambda _: nullcontext(copy.copy(environment))
