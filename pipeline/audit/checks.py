@@ -104,7 +104,8 @@ def _latest_steps(store: Store, experiment: Experiment, state: State) -> Excerpt
     key = (state.parts[-1].sha256, state.marks.retracted)
     if (excerpt := _history.get(key)) is None:
         table = Table(store, experiment)
-        index = table.index(state.parts[-4:])
+        start = max(state.parts[-4:][0].first_row, state.row_count - 4 * _HISTORY_ROWS)
+        index = table.index_between(state.parts, start, state.row_count)
         count = min(_HISTORY_ROWS, 32 + 2**22 // item_dtype(experiment.observation).itemsize)
         rows = index.row[index.is_step & index.train & ~is_retracted(index.row, state.marks)][-count:]
         if not len(rows):

@@ -13,7 +13,7 @@ from slowloop.pipeline.ledger.records import Marks, Release, Retract, RowRange
 from slowloop.pipeline.ledger.state import join_ranges
 from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.releases.standing import restored
-from slowloop.pipeline.table.accounting import episodes_between, recount
+from slowloop.pipeline.table.accounting import move_marks, recount
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import interpret, is_retracted
 from slowloop.pipeline.table.steps import Kind, Steps
@@ -66,12 +66,11 @@ def return_to_clean_version(store: WorkspaceLike, *, reason: str = "") -> Releas
         if clean is None:
             return None
         ends = (version.rows[1] for version in state.versions[: clean + 1] if version.origin == "ppo")
-        start, end = min(max(ends, default=0), state.marks.trained_before), state.marks.trained_before
-        index = episodes_between(table, state.parts, start, end, state.marks.scoring)
+        start = min(max(ends, default=0), state.marks.trained_before)
         roles = restored(state.standing, clean)
         if state.standing.current not in state.tainted:  # Then it was never released, and the rigs need no change.
             roles = replace(roles, current=state.standing.current)
-        change = recount(index, state.marks, replace(state.marks, trained_before=start))
+        change = move_marks(table, state, replace(state.marks, trained_before=start))
         return Release(action="rollback", reason=reason, standing=roles, trained_before=start, tally=change)
 
     change = workspace.ledger.record(plan)

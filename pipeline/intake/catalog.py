@@ -8,8 +8,8 @@ import numpy as np
 
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import State
-from slowloop.pipeline.table.accounting import overlaps
-from slowloop.pipeline.table.parts import Table, episode_spans, index_of
+from slowloop.pipeline.table.parts import Table, index_of
+from slowloop.pipeline.table.spans import Spans, episode_spans, meet, within
 from slowloop.pipeline.table.steps import READING_AGE, Steps
 
 _COMPARED = ("obs", "action", "applied_action", READING_AGE)
@@ -35,18 +35,16 @@ class Catalog:
                 self._staged_by_source[source].append((span, index))
         return steps
 
-    def index(self, spans: dict[str, tuple[int, int]]) -> Steps:
-        """The rows of these sources, at least those in the given spans of episodes, in the table's order."""
+    def index(self, spans: Spans, steps: Spans | None = None) -> Steps:
+        """The rows of these sources in the given spans of episodes and of steps, in the table's order."""
         staged = {
             int(index.row[0]): index
-            for source, (low, high) in spans.items()
-            for (lowest, highest), index in self._staged_by_source.get(source, ())
-            if low <= highest and lowest <= high
+            for source, wanted in spans.items()
+            for span, index in self._staged_by_source.get(source, ())
+            if meet(span, wanted)
         }
-        stored = self._table.index([part for part in self.state.parts if overlaps(part, spans)])
-        index = Steps.concat([stored, *(staged[row] for row in sorted(staged))])
-        lowest, highest = np.array([spans.get(name, (1, 0)) for name in index.sources], np.int64).reshape(-1, 2).T
-        return index.take((index.episode >= lowest[index.source]) & (index.episode <= highest[index.source]))
+        stored = self._table.index_within(self.state.parts, spans, steps or {})
+        return within(Steps.concat([stored, *(staged[row] for row in sorted(staged))]), spans, steps or {})
 
     def values(self, rows: Array) -> Steps:
         """The given rows, in the given order, with their observations and actions."""

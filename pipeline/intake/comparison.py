@@ -8,7 +8,7 @@ import numpy as np
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.table.identity import ABSENT, Lookup, identities, pick
-from slowloop.pipeline.table.parts import episode_spans
+from slowloop.pipeline.table.spans import episode_spans, step_spans
 from slowloop.pipeline.table.states import is_retracted
 from slowloop.pipeline.table.steps import NO_VERSION, READING_AGE, TIMELINE, Kind, Steps
 
@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare(catalog: Catalog, new: Steps) -> Comparison:
-    old = catalog.index(episode_spans(new))
+    old = catalog.index(episode_spans(new), step_spans(new))
     earlier_row, conflict, adds = np.full(len(new), ABSENT), np.zeros(len(new), np.int8), np.ones(len(new), bool)
     if not len(old):
         return Comparison(earlier_row, conflict, adds, ~adds, ~adds)

@@ -25,13 +25,11 @@ def expire_rewards(workspace: Workspace) -> int:
         start, end = state.marks.overdue_before, max(ends, default=0)
         if end <= start:
             return None
-        from slowloop.pipeline.table.accounting import episodes_between, recount
+        from slowloop.pipeline.table.accounting import move_marks
         from slowloop.pipeline.table.parts import Table
 
-        index = episodes_between(
-            Table(workspace.store, workspace.experiment), state.parts, start, end, state.marks.scoring
-        )
-        return Ingest(overdue_before=end, tally=recount(index, state.marks, replace(state.marks, overdue_before=end)))
+        table = Table(workspace.store, workspace.experiment)
+        return Ingest(overdue_before=end, tally=move_marks(table, state, replace(state.marks, overdue_before=end)))
 
     entry = workspace.ledger.commit(plan)
     return -entry.change.tally.count(AWAITING_REWARD) if entry else 0

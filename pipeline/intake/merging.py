@@ -25,10 +25,11 @@ from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile, cells
 from slowloop.pipeline.readers.raw import Column
-from slowloop.pipeline.table.accounting import count, episodes_touched
+from slowloop.pipeline.table.accounting import count
 from slowloop.pipeline.table.parts import Table, index_of
 from slowloop.pipeline.table.schema import OWN_COLUMNS
 from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, TIMELINE, Steps
+from slowloop.pipeline.table.surroundings import enough_to_count
 from slowloop.pipeline.workspace import Workspace
 
 FILE_COLUMN = "file"
@@ -58,7 +59,7 @@ def merge(workspace: Workspace, readings: Sequence[Reading]) -> Ingest | None:
 def append(table: Table, state: State, steps: Steps) -> tuple[Part, Tally]:
     """Write rows that have their places, and count what they change."""
     added = index_of(steps, state.marks.scoring)
-    before = episodes_touched(table, state.parts, added, state.marks.scoring)
+    before = enough_to_count(table, state.parts, added, state.marks.scoring)
     after = Steps.concat([before, added]) if len(before) else added
     return table.write(steps), count(after, state.marks).plus(count(before, state.marks), -1)
 

@@ -9,12 +9,12 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array
 from slowloop.pipeline.ledger import State, tally
 from slowloop.pipeline.ledger.records import RowRange
-from slowloop.pipeline.table.accounting import episodes_between
 from slowloop.pipeline.table.identity import ABSENT, identities
 from slowloop.pipeline.table.parts import Table
 from slowloop.pipeline.table.states import StepStates, interpret
 from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.table.streaming import read_streaming, shuffle_blocks
+from slowloop.pipeline.table.surroundings import bearing_on_ppo, episodes_touched, rows_between, tails_touched
 from slowloop.ppo_core.past import RowsWithPast
 from slowloop.ppo_core.rollout import Rollout
 
@@ -30,9 +30,16 @@ def build_window(table: Table, experiment: Experiment, state: State, *, recurren
     """The fresh steps, and those of the rounds before them that `ppo.window` reaches."""
     rounds = experiment.ppo.window
     rows = (state.rounds[-rounds] if len(state.rounds) >= rounds else 0, state.row_count)
-    index = episodes_between(table, state.parts, *rows, state.marks.scoring)
-    states = interpret(index, state.marks)
-    trains = states.labelled(tally.FRESH, tally.TRAINED) & (states.ready_row >= rows[0])
+    scoring = state.marks.scoring
+    touching = rows_between(table, bearing_on_ppo(state.parts), *rows, scoring)
+
+    def choose(index: Steps) -> tuple[Steps, StepStates, Array]:
+        states = interpret(index, state.marks)
+        return index, states, states.labelled(tally.FRESH, tally.TRAINED) & (states.ready_row >= rows[0])
+
+    index, states, trains = choose(tails_touched(table, state.parts, touching, scoring, history))
+    if recurrent and _history(table, state, index, states, trains).any():  # No state was recorded to start from.
+        index, states, trains = choose(episodes_touched(table, state.parts, touching, scoring))
     fresh = states.labelled(tally.FRESH)
     rollout = lay_out(table, experiment, state, index, states, trains, fresh, recurrent=recurrent, history=history)
     return Window(rollout, rows, files_holding(state, index.row[states.place[fresh]]))

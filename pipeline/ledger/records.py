@@ -31,6 +31,8 @@ class Part(Record, frozen=True, kw_only=True):
     size_bytes: int
     sha256: str
     episodes: dict[str, tuple[int, int]]  # For each source, its lowest and highest episode here.
+    steps: dict[str, tuple[int, int]] = {}  # The same for its steps. Parts that 0.2 and earlier wrote have none.
+    only_demonstrations: bool = False  # No step in it has a policy version.
 
 
 class FileRecord(Record, frozen=True, kw_only=True):

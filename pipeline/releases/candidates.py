@@ -171,12 +171,11 @@ def _footing(state: State) -> tuple[object, ...]:
 
 
 def _count_as_trained(workspace: Workspace, state: State, end: int) -> Tally:
-    from slowloop.pipeline.table.accounting import episodes_between, recount
+    from slowloop.pipeline.table.accounting import move_marks
     from slowloop.pipeline.table.parts import Table
 
     table = Table(workspace.store, workspace.experiment)
-    index = episodes_between(table, state.parts, state.marks.trained_before, end, state.marks.scoring)
-    return recount(index, state.marks, replace(state.marks, trained_before=end))
+    return move_marks(table, state, replace(state.marks, trained_before=end))
 
 
 def _changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:

@@ -1,18 +1,20 @@
 """Counting steps, episodes and returns. A change to the table is counted on the episodes that it touches."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.ledger import tally
-from slowloop.pipeline.ledger.records import Marks, Part, Scoring
+from slowloop.pipeline.ledger import State, tally
+from slowloop.pipeline.ledger.records import Marks
 from slowloop.pipeline.ledger.tally import Observed, Tally
-from slowloop.pipeline.table.identity import identities
-from slowloop.pipeline.table.parts import Table, episode_spans
+from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table.spans import overlaps as overlaps
 from slowloop.pipeline.table.states import StepStates, interpret
 from slowloop.pipeline.table.steps import Steps
+from slowloop.pipeline.table.surroundings import bearing_on_ppo, enough_to_count, rows_between
+from slowloop.pipeline.table.surroundings import episodes_between as episodes_between
+from slowloop.pipeline.table.surroundings import episodes_touched as episodes_touched
 
 
 @dataclass(frozen=True)
@@ -27,34 +29,17 @@ class Episodes:
     whole: Array  # Ended by the task, with no step or reward missing or retracted: its return is evidence.
 
 
-def episodes_touched(table: Table, parts: Sequence[Part], touching: Steps, scoring: Scoring | None = None) -> Steps:
-    """The index of every episode that has a row in `touching`."""
-    spans = episode_spans(touching)
-    index = table.index([part for part in parts if overlaps(part, spans)], scoring)
-    if not len(index):
-        return index
-    stored, wanted = identities(index, touching)
-    return index.take(np.isin(stored.episode, wanted.episode))
-
-
-def episodes_between(
-    table: Table, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None
-) -> Steps:
-    """The index of every episode that has a row in this range."""
-    index = table.index(
-        [part for part in parts if part.first_row < end and start < part.first_row + part.rows], scoring
-    )
-    return episodes_touched(table, parts, index.take((index.row >= start) & (index.row < end)), scoring)
-
-
-def overlaps(part: Part, spans: dict[str, tuple[int, int]]) -> bool:
-    shared = spans.keys() & part.episodes.keys()
-    return any(spans[name][0] <= part.episodes[name][1] and part.episodes[name][0] <= spans[name][1] for name in shared)
-
-
 def recount(index: Steps, before: Marks, after: Marks) -> Tally:
     """What moving the marks changes."""
     return count(index, after).plus(count(index, before), -1)
+
+
+def move_marks(table: Table, state: State, marks: Marks) -> Tally:
+    """What it changes to move `trained_before` or `overdue_before`."""
+    is_training = marks.overdue_before == state.marks.overdue_before
+    start, end = sorted(each.trained_before if is_training else each.overdue_before for each in (state.marks, marks))
+    passed = rows_between(table, bearing_on_ppo(state.parts), start, end, marks.scoring)
+    return recount(enough_to_count(table, state.parts, passed, marks.scoring), state.marks, marks)
 
 
 def summarise_episodes(index: Steps, meaning: StepStates) -> Episodes:

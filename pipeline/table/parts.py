@@ -18,19 +18,23 @@ from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, Box
 from slowloop.contract.store import Store
 from slowloop.pipeline.ledger import Ledger
-from slowloop.pipeline.ledger.records import Part, Scoring
+from slowloop.pipeline.ledger.records import Part, RowRange, Scoring
+from slowloop.pipeline.ledger.state import join_ranges
 from slowloop.pipeline.table import schema
-from slowloop.pipeline.table.opening import opened
+from slowloop.pipeline.table.opening import FETCHED_WHOLE_BELOW_BYTES, opened
 from slowloop.pipeline.table.scoring import Scorer, scorer_of
-from slowloop.pipeline.table.steps import FAULTS, Steps
+from slowloop.pipeline.table.spans import EVERY_NUMBER, Spans, meet, overlaps, step_spans, within
+from slowloop.pipeline.table.spans import episode_spans as episode_spans
+from slowloop.pipeline.table.steps import FAULTS, NO_VERSION, SCALARS, Steps
 
 ROW_GROUP_BYTES = 8 * 2**20
+ROW_GROUP_ROWS = 2**15  # A round reads the last group of the part before it.
 _COUNTERS = ("row", "line", "episode", "step")
 _INDEX_COLUMNS = [*schema.INDEX_COLUMNS, *schema.FAULT_COLUMNS]  # Parquet's reader passes over those that a part lacks.
 
 
 class Table:
-    """The index is the table without its observations and actions: small enough to hold in memory.
+    """The index is the table without its observations and actions.
 
     A row never changes, so the parts of an older ledger state will do: where `gc` has removed one, its rows are read
     from the part that replaced it.
@@ -39,32 +43,50 @@ class Table:
     def __init__(self, store: Store, experiment: Experiment) -> None:
         self._store = store
         self._spaces = (experiment.observation, experiment.action)
-        self._indexes: dict[tuple[str, Scorer | None], Steps] = {}
+        self._indexes: dict[tuple[str, RowRange, Scorer | None], Steps] = {}
         self._newer_parts: Sequence[Part] = ()
 
     def write(self, steps: Steps) -> Part:
         """The part does not exist until a ledger entry names it."""
         table = schema.to_arrow(steps, *self._spaces)
         sink = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
-        rows_per_group = max(1, ROW_GROUP_BYTES * len(table) // table.nbytes)
+        rows_per_group = min(max(1, ROW_GROUP_BYTES * len(table) // table.nbytes), ROW_GROUP_ROWS)
         pq.write_table(table, sink, row_group_size=rows_per_group, **_encodings(table.schema))
         data = sink.getvalue()
         first_row = int(steps.row[0])
         key = f"{keys.TABLE}/{first_row:012d}-{uuid.uuid4().hex[:12]}.parquet"
         self._store.write(key, data)
-        episodes = episode_spans(steps)
         return Part(
-            key=key, first_row=first_row, rows=len(steps), size_bytes=len(data), sha256=sha256(data), episodes=episodes
+            key=key,
+            first_row=first_row,
+            rows=len(steps),
+            size_bytes=len(data),
+            sha256=sha256(data),
+            episodes=episode_spans(steps),
+            steps=step_spans(steps),
+            only_demonstrations=bool(steps.policy_version.max() == NO_VERSION),
         )
 
     def index(self, parts: Sequence[Part], scoring: Scoring | None = None) -> Steps:
         """With `scoring`, it also has what that formula needs."""
+        return self.index_of_ranges([(part, _rows_of(part)) for part in parts], scoring)
+
+    def index_within(
+        self, parts: Sequence[Part], episodes: Spans, steps: Spans, scoring: Scoring | None = None
+    ) -> Steps:
+        """The rows of these sources that lie in both spans. Parts and row groups that can hold none are not read."""
+        steps = dict.fromkeys(episodes, EVERY_NUMBER) | steps
+        wanted = [part for part in parts if overlaps(part, episodes, steps)]
+        ranges = [(part, rows) for part in wanted for rows in self._ranges_within(part, episodes, steps)]
+        return within(self.index_of_ranges(ranges, scoring), episodes, steps)
+
+    def index_of_ranges(self, ranges: Sequence[tuple[Part, RowRange]], scoring: Scoring | None = None) -> Steps:
         scorer = scorer_of(scoring) if scoring else None
-        for part in parts:
-            if (part.key, scorer) not in self._indexes:
-                blocks = self.scan([part], part.first_row + np.arange(part.rows), scorer.columns if scorer else ())
-                self._indexes[part.key, scorer] = Steps.concat([index_of(block, scoring) for block in blocks])
-        return Steps.concat([self._indexes[part.key, scorer] for part in parts] or [index_of(self.empty(), scoring)])
+        for part, rows in ranges:
+            if (part.key, rows, scorer) not in self._indexes:
+                self._indexes[part.key, rows, scorer] = self.index_between([part], *rows, scoring)
+        blocks = [self._indexes[part.key, rows, scorer] for part, rows in ranges]
+        return Steps.concat(blocks or [index_of(self.empty(), scoring)])
 
     def index_between(self, parts: Sequence[Part], start: int, end: int, scoring: Scoring | None = None) -> Steps:
         """Of these rows alone. Row groups outside them are not read."""
@@ -96,6 +118,18 @@ class Table:
 
     def empty(self) -> Steps:
         return Steps.build(0, *self._spaces, sources=())
+
+    def _ranges_within(self, part: Part, episodes: Spans, steps: Spans) -> list[RowRange]:
+        if part.rows <= ROW_GROUP_ROWS or part.size_bytes < FETCHED_WHOLE_BELOW_BYTES:
+            return [_rows_of(part)]
+        ranges: list[RowRange] = []
+        with opened(self._store, part) as file:  # Compaction never replaces a part of this size.
+            start = part.first_row
+            for group in map(file.metadata.row_group, range(file.num_row_groups)):
+                if _may_hold(group, "episode", episodes) and _may_hold(group, "step", steps):
+                    ranges.append((start, start + group.num_rows))
+                start += group.num_rows
+        return list(join_ranges(ranges))
 
     def _row_groups(
         self, parts: Sequence[Part], rows: Array, wanted: Callable[[str], bool]
@@ -138,13 +172,13 @@ def index_of(steps: Steps, scoring: Scoring | None = None) -> Steps:
     return replace(Steps.build(len(steps), Box((0,)), Box((0,)), **columns), sources=steps.sources)
 
 
-def episode_spans(steps: Steps) -> dict[str, tuple[int, int]]:
-    limits = np.iinfo(np.int64)
-    lowest, highest = np.full(len(steps.sources), limits.max), np.full(len(steps.sources), limits.min)
-    np.minimum.at(lowest, steps.source, steps.episode)
-    np.maximum.at(highest, steps.source, steps.episode)
-    spans = zip(steps.sources, lowest.tolist(), highest.tolist(), strict=True)
-    return {source: (low, high) for source, low, high in spans if low <= high}
+def _rows_of(part: Part) -> RowRange:
+    return part.first_row, part.first_row + part.rows
+
+
+def _may_hold(group: pq.RowGroupMetaData, name: str, spans: Spans) -> bool:
+    known = group.column(list(SCALARS).index(name)).statistics
+    return known is None or any(meet(span, (known.min, known.max)) for span in spans.values())
 
 
 def _encodings(fields: pa.Schema) -> dict[str, Any]:
@@ -160,6 +194,6 @@ def _encodings(fields: pa.Schema) -> dict[str, Any]:
         "compression_level": 1,
         "use_dictionary": [field.name for field in fields if pa.types.is_dictionary(field.type)],
         "column_encoding": dict.fromkeys(floats, "BYTE_STREAM_SPLIT") | dict.fromkeys(_COUNTERS, "DELTA_BINARY_PACKED"),
-        "write_statistics": ["row", "episode", "policy_version"],
+        "write_statistics": ["row", "episode", "step", "policy_version"],
         "write_page_checksum": True,
     }
