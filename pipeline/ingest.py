@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -14,6 +16,9 @@ from slowloop.pipeline.ledger.records import FileRecord, Outcome
 from slowloop.pipeline.rescoring import rescore
 from slowloop.pipeline.table.compaction import compact
 from slowloop.pipeline.workspace import Workspace, WorkspaceLike
+
+if TYPE_CHECKING:
+    from slowloop.pipeline.intake.reading import Reading
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +64,41 @@ def latest_records(earlier: Sequence[FileRecord], later: Sequence[FileRecord]) -
     """What a run reports. A file that it read twice appears once, with the steps of both readings."""
     records = {record.key: record for record in earlier}
     for record in later:
-        before = records.get(record.key)
-        records[record.key] = replace(record, steps=record.steps + before.steps) if before else record
+        if before := records.get(record.key):
+            sums = {
+                name: getattr(before, name) + getattr(record, name) for name in ("steps", "unversioned", "left_out")
+            }
+            record = replace(record, **(sums if record.piece_from > 1 else {"steps": sums["steps"]}))
+        records[record.key] = record
     return tuple(records.values())
 
 
-def _read_and_merge(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[FileRecord, ...]:
+def leading_batch(workspace: Workspace, arrivals: Sequence[Arrival]) -> list[Arrival]:
+    """The files before the first long one, which can be read together."""
+    from slowloop.pipeline.intake.long_files import is_long
+    from slowloop.pipeline.intake.reading import BATCH_FILES
+
+    return list(takewhile(lambda arrival: not is_long(workspace, arrival), arrivals[:BATCH_FILES]))
+
+
+def merge_next(workspace: Workspace, first: Arrival, readings: Sequence["Reading"]) -> tuple[FileRecord, ...]:
+    """With no readings, the `first` file is a long one, and is read here."""
+    from slowloop.pipeline.intake.long_files import take_long_file
     from slowloop.pipeline.intake.merging import merge
+    from slowloop.pipeline.intake.reading import too_large
+
+    try:
+        if not readings:
+            return latest_records((), take_long_file(workspace, first))
+        merged = merge(workspace, readings)
+    except MemoryError:
+        if len(readings) > 1:
+            return tuple(record for each in readings for record in merge_next(workspace, each.arrival, [each]))
+        merged = merge(workspace, [too_large(first)])
+    return merged.files if merged else ()
+
+
+def _read_and_merge(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[FileRecord, ...]:
     from slowloop.pipeline.intake.reading import read_batch
 
     records: list[FileRecord] = []
@@ -73,10 +106,9 @@ def _read_and_merge(workspace: Workspace, arrivals: Sequence[Arrival]) -> tuple[
     while done < len(arrivals):
         if done:
             logger.info("Read %s of %s files", f"{done:,}", f"{len(arrivals):,}")
-        readings = read_batch(workspace, arrivals[done:])
-        done += len(readings)
-        if merged := merge(workspace, readings):
-            records += merged.files
+        readings = read_batch(workspace, leading_batch(workspace, arrivals[done:]))
+        records += merge_next(workspace, arrivals[done], readings)
+        done += len(readings) or 1
         del readings  # Or two batches would be in memory at once.
     return tuple(records)
 

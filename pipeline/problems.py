@@ -7,6 +7,7 @@ import msgspec
 from slowloop.contract.errors import DataError
 
 LACKS_A_TAG = "lacks_a_tag"  # The kind of a problem that an earlier export may solve.
+LACKS_CONTEXT = "lacks_context"  # The kind of one that other rows of the same file may solve.
 
 
 class Problem(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from slowloop.contract.store import ObjectInfo
-from slowloop.pipeline.ingest import latest_records, tidy
+from slowloop.pipeline.ingest import latest_records, leading_batch, merge_next, tidy
 from slowloop.pipeline.intake.arrivals import Arrival, find_new_files, list_inbox, to_read_again
 from slowloop.pipeline.releases.publishing import publish
 from slowloop.pipeline.rescoring import rescore
@@ -48,18 +48,17 @@ def read_files(run: Run, inbox: Inbox) -> Inbox:
     """As many files as one commit should hold."""
     from slowloop.pipeline.intake.reading import read_batch
 
-    inbox.readings = (inbox.cluster.read_batch if inbox.cluster else read_batch)(run.workspace, inbox.unread)
+    batch = leading_batch(run.workspace, inbox.unread)
+    inbox.readings = (inbox.cluster.read_batch if inbox.cluster and batch else read_batch)(run.workspace, batch)
     return inbox
 
 
 @stage("merge into the table")
 def merge_files(run: Run, inbox: Inbox) -> Inbox:
-    from slowloop.pipeline.intake.merging import merge
-
-    if merged := merge(run.workspace, inbox.readings):
-        run.outcome.files = list(latest_records(run.outcome.files, merged.files))
-        alert_refusals(run.workspace, merged.files)
-    inbox.unread, inbox.readings = inbox.unread[len(inbox.readings) :], []
+    if merged := merge_next(run.workspace, inbox.unread[0], inbox.readings) if inbox.unread else ():
+        run.outcome.files = list(latest_records(run.outcome.files, merged))
+        alert_refusals(run.workspace, merged)
+    inbox.unread, inbox.readings = inbox.unread[len(inbox.readings) or 1 :], []
     if merged and not inbox.unread:
         inbox.unread = to_read_again(run.workspace, (), inbox.listing)
     if not inbox.unread:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from slowloop.pipeline.readers.names import is_ignored
 from slowloop.pipeline.workspace import Workspace
 
 SETTLING_SECONDS = 60
+LARGE_FILE_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ def find_new_files(workspace: Workspace, listing: list[ObjectInfo], *, final: bo
     now, records = time.time(), workspace.state.files
     found = ((info, final or now - info.modified >= SETTLING_SECONDS) for info in listing)
     outdated = outdated_keys(workspace.experiment, workspace.state)
-    return [
+    return _large_ones_last(
         Arrival(info.key, info, settled, again=info.key in outdated)
         for info, settled in found
         if info.key in outdated or _is_news(info, records.get(info.key), settled)
-    ]
+    )
 
 
 def to_read_again(workspace: Workspace, arrivals: Sequence[Arrival], listing: Sequence[ObjectInfo]) -> list[Arrival]:
@@ -85,7 +86,12 @@ def find_files_at(workspace: Workspace, location: str) -> list[Arrival]:
         arrival = Arrival(key, info, origin=origin.url, again=record is not None and record.outcome == "quarantined")
         if arrival.again or _is_news(info, record, arrival.settled):
             arrivals.append(arrival)
-    return arrivals
+    return _large_ones_last(arrivals)
+
+
+def _large_ones_last(arrivals: Iterable[Arrival]) -> list[Arrival]:
+    """If the system kills a run for the memory that one takes, the others are in by then."""
+    return sorted(arrivals, key=lambda arrival: arrival.info.size > LARGE_FILE_BYTES)
 
 
 def _is_news(info: ObjectInfo, record: FileRecord | None, settled: bool) -> bool:

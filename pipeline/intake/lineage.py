@@ -16,13 +16,12 @@ from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare
 from slowloop.pipeline.intake.earlier_spaces import EarlierSpaces
 from slowloop.pipeline.ledger.records import FileRecord
-from slowloop.pipeline.table.parts import episode_spans
+from slowloop.pipeline.table.spans import EVERY_NUMBER, episode_spans
 from slowloop.pipeline.table.steps import ANONYMOUS, NO_VERSION, Steps
 
 _PROBED_PLACES = (0, 2, 7, 23, 89)
 _SEARCHED_PLACES = 128
 _MOST_CANDIDATES = 8
-_EVERY_EPISODE = (np.iinfo(np.int64).min, np.iinfo(np.int64).max)
 
 
 class RevisionError(Exception):
@@ -53,8 +52,11 @@ class Lineage:
             for probe in record.probes:
                 self._by_probe[probe][record.source] = None
 
-    def resolve(self, key: str, name: str, rows: Steps) -> tuple[str, tuple[int, ...]]:
-        """The source for a file's anonymous rows, and their probes. Raises RevisionError."""
+    def resolve(self, key: str, name: str, rows: Steps, *, goes_on: bool = False) -> tuple[str, tuple[int, ...]]:
+        """The source for a file's anonymous rows, and their probes. Raises RevisionError.
+
+        With `goes_on`, they are the first piece of a long file.
+        """
         checksums = self._checksums(rows, _first_steps(rows))
         probes = tuple(checksums[place] for place in _PROBED_PLACES if place < len(checksums))
         votes = Counter(source for checksum in dict.fromkeys(checksums) for source in self._by_probe.get(checksum, ()))
@@ -62,8 +64,9 @@ class Lineage:
         revised = None
         for source in dict.fromkeys([*namesakes, *(source for source, _ in votes.most_common(_MOST_CANDIDATES))]):
             named = with_source(rows, source)
-            comparison, old = compare(self._catalog, named), self._catalog.index({source: _EVERY_EPISODE})
-            if self._continues(named, old, comparison, same_name=source in namesakes):
+            comparison = compare(self._catalog, named)
+            is_copied = goes_on and comparison.known.all() and not comparison.conflict.any()
+            if is_copied or self._continues(named, source, comparison, same_name=source in namesakes):
                 return source, probes
             if revised is None and self._revises(named, comparison, same_name=source in namesakes):
                 revised = source
@@ -74,15 +77,18 @@ class Lineage:
             generation += 1
         return f"{name}#{generation}", probes
 
-    def _continues(self, rows: Steps, old: Steps, comparison: Comparison, *, same_name: bool) -> bool:
+    def _continues(self, rows: Steps, source: str, comparison: Comparison, *, same_name: bool) -> bool:
+        def old_count() -> int:
+            return _step_count(self._catalog.index({source: EVERY_NUMBER}))
+
         shared = int((comparison.known & rows.is_step).sum())
         if comparison.conflict.any() or not shared:
             return False
         if comparison.mends_cut_line.sum() == shared and not same_name:
             return False
         if comparison.corrects.any():  # Rows that differ from retracted ones prove no kinship by themselves.
-            return self._share_in_common(rows) > 0.5 or (same_name and shared == _step_count(old) == rows.is_step.sum())
-        return same_name or self._float_obs or self._float_action or shared == _step_count(old)
+            return self._share_in_common(rows) > 0.5 or (same_name and shared == old_count() == rows.is_step.sum())
+        return same_name or self._float_obs or self._float_action or shared == old_count()
 
     def _revises(self, rows: Steps, comparison: Comparison, *, same_name: bool) -> bool:
         if not same_name and not self._float_action and (not self._float_obs or _diverges(rows, comparison)):

@@ -14,6 +14,7 @@ from slowloop.contract import keys
 from slowloop.contract.controller import GUARD, GUARD_NAMES
 from slowloop.contract.durations import describe_time
 from slowloop.contract.spaces import Array
+from slowloop.pipeline.bookmarks import NeedsWholeFileError
 from slowloop.pipeline.intake.arrivals import short_name
 from slowloop.pipeline.intake.catalog import Catalog
 from slowloop.pipeline.intake.comparison import Comparison, compare, same_values
@@ -52,8 +53,7 @@ def merge(workspace: Workspace, readings: Sequence[Reading]) -> Ingest | None:
                 batch.add(reading)
         return batch.finish()
 
-    entry = workspace.ledger.commit(plan)
-    return entry.change if entry and isinstance(entry.change, Ingest) else None
+    return workspace.ledger.record(plan)
 
 
 def append(table: Table, state: State, steps: Steps) -> tuple[Part, Tally]:
@@ -88,6 +88,8 @@ class _Batch:
             try:
                 record = self._take(reading, reading.parsed)
             except FileRefusedError as error:
+                if not reading.piece.is_whole:
+                    raise
                 return self.add(refuse(self._workspace, reading, error.problems))
         elif reading.problems:
             record = self._record(reading, outcome="quarantined", problems=reading.problems, copy=reading.copy)
@@ -124,6 +126,9 @@ class _Batch:
         steps, source, probes = self._identify(reading, parsed.steps)
         comparison = compare(self._catalog, steps)
         if comparison.conflict.any():
+            is_own = self._file_of(int(comparison.earlier_row[comparison.conflict > 0][0])) == arrival.key
+            if is_own and reading.piece.start:
+                raise NeedsWholeFileError
             raise FileRefusedError(arrival.name, [self._explain_conflict(steps, comparison)])
 
         added = self._catalog.stage(
@@ -157,16 +162,20 @@ class _Batch:
             warnings=tuple(warnings),
             edge=parsed.edge,
             waiting=parsed.waiting or "",
-            settled=arrival.settled or not parsed.waiting,
+            settled=(arrival.settled or not parsed.waiting) and reading.piece.is_last,
+            bookmark=parsed.bookmark,
+            piece_from=reading.piece.start.line if reading.piece.start else int(not reading.piece.is_last),
         )
 
     def _identify(self, reading: Reading, steps: Steps) -> tuple[Steps, str, tuple[int, ...]]:
         if ANONYMOUS not in steps.sources or not len(steps):
             return steps, "", ()
+        if reading.source:
+            return with_source(steps, reading.source), reading.source, ()
         arrival = reading.arrival
         rows = steps if len(steps.sources) == 1 else steps.take(steps.source == steps.sources.index(ANONYMOUS))
         try:
-            source, probes = self._lineage.resolve(arrival.key, arrival.name, rows)
+            source, probes = self._lineage.resolve(arrival.key, arrival.name, rows, goes_on=not reading.piece.is_last)
         except RevisionError as revision:
             revised = with_source(rows, revision.source)
             problem = self._explain_conflict(revised, compare(self._catalog, revised), revision.source)

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import msgspec
 
 from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError, StoreUnreachableError, UsageError
-from slowloop.contract.store import open_store
+from slowloop.contract.store import Store, open_store
 from slowloop.pipeline.intake.arrivals import Arrival
 from slowloop.pipeline.intake.earlier_spaces import EarlierSpaces
 from slowloop.pipeline.intake.quarantine import keep_copy
@@ -16,12 +18,15 @@ from slowloop.pipeline.intake.screening import screen
 from slowloop.pipeline.plausibility.checks import check_values
 from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers import ParsedFile, parse_file
+from slowloop.pipeline.readers.cutting import is_lines, place_in_text
 from slowloop.pipeline.readers.limits import MAX_FILE_BYTES
+from slowloop.pipeline.readers.raw import Piece
 from slowloop.pipeline.table.steps import NO_VERSION, Steps
 from slowloop.pipeline.workspace import Workspace
 
 BATCH_FILES = 500
 BATCH_BYTES = 128 * 2**20
+BOOKMARKED_FROM_BYTES = 2**20  # A smaller log is parsed again in a few hundredths of a second.
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Reading:
     problems: tuple[Problem, ...] = ()
     copy: str = ""
     waiting: str = ""
+    piece: Piece = field(default_factory=Piece)
+    source: str = ""  # That the pieces before it were given, if the file names none.
 
     @property
     def size_bytes(self) -> int:
@@ -59,13 +66,12 @@ def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] =
     if arrival.info.size > MAX_FILE_BYTES:
         cause = f"It has {arrival.info.size:,} bytes, and the limit for one file is {MAX_FILE_BYTES:,}."
         return _refused(workspace, Reading(arrival), [Problem(cause, "Split it.")], None)
-    origin = open_store(arrival.origin) if arrival.origin else workspace.store
     try:
-        data = origin.read(arrival.info.key)
+        data = origin_of(workspace, arrival).read(arrival.info.key)
     except FileNotFoundError:
         return Reading(arrival)
     except MemoryError:
-        return _too_large(arrival)
+        return too_large(arrival)
     except UsageError:  # S3 allows keys such as a/../b, which servers and tools resolve in different ways.
         problem = Problem("Its key has an empty, '.' or '..' part.", "Upload it under a plain name.")
         return _refused(workspace, Reading(arrival), [problem], None)
@@ -74,40 +80,66 @@ def read_file(workspace: Workspace, arrival: Arrival, batch: Sequence[Reading] =
             raise
         return Reading(replace(arrival, settled=False), waiting=str(error))
     reading = Reading(arrival, sha256(data))
-    before = workspace.state.files.get(arrival.key)
-    taken = before and before.outcome in ("accepted", "duplicate") and not before.waiting
-    if before and taken and before.sha256 == reading.sha256 and not arrival.again:
+    if is_taken(workspace, reading):
         return reading
-    sibling = functools.partial(_read_sibling, origin.read_if_present, "" if arrival.origin else f"{keys.INBOX}/")
-    experiment, state = workspace.experiment, workspace.state
-    is_gridded = any(mapping.every for mapping in experiment.files)
-    exports = [each.parsed for each in batch if each.parsed and each.parsed.edge] if is_gridded else []
+    exports = [each.parsed for each in batch if each.parsed and each.parsed.edge]
     if any(export.fellows.get(arrival.name) == reading.sha256 for export in exports):
-        return replace(reading, parsed=ParsedFile(Steps.build(0, experiment.observation, experiment.action)))
-    edges = [*edges_of(state), *(export.edge for export in exports if export.edge)] if is_gridded else []
+        spaces = (workspace.experiment.observation, workspace.experiment.action)
+        return replace(reading, parsed=ParsedFile(Steps.build(0, *spaces)))
+    may_grow = len(data) >= BOOKMARKED_FROM_BYTES and is_lines(arrival.name, data)
     try:
-        parse = functools.partial(parse_file, arrival.name, data, settled=arrival.settled, sibling=sibling, edges=edges)
-        parsed = EarlierSpaces(experiment, state.carries).parse(arrival.key, data, parse)
-        parsed = check_values(workspace.store, experiment, state, arrival.name, parsed)
-        if arrival.policy_version is not None:
-            parsed = replace(parsed, steps=_relabelled(parsed.steps, arrival.policy_version))
-        if parsed.steps.policy_version.max(initial=0) >= len(workspace.state.versions):
-            workspace.ledger.refresh()  # Another run may have just published it.
-        warnings = screen(workspace.store, workspace.experiment, workspace.state, arrival.name, parsed)
+        parsed = validated(workspace, arrival, data, Piece() if may_grow else None, exports)
     except FileIncompleteError as error:
         return replace(reading, waiting=str(error))
     except MemoryError:
-        return _too_large(arrival)
+        return too_large(arrival)
     except FileRefusedError as error:
         return _refused(workspace, reading, error.problems, data)
-    return replace(reading, data=data, parsed=replace(parsed, warnings=[*parsed.warnings, *warnings], lines_of={}))
+    if parsed.bookmark:
+        bookmark = msgspec.structs.replace(place_in_text(parsed.bookmark, data, Piece()), file_size=len(data))
+        parsed = replace(parsed, bookmark=bookmark)
+    return replace(reading, data=data, parsed=parsed)
+
+
+def is_taken(workspace: Workspace, reading: Reading) -> bool:
+    """These very bytes went in before."""
+    before = workspace.state.files.get(reading.arrival.key)
+    if before is None or before.waiting or reading.arrival.again:
+        return False
+    return before.outcome in ("accepted", "duplicate") and before.sha256 == reading.sha256
+
+
+def origin_of(workspace: Workspace, arrival: Arrival) -> Store:
+    return open_store(arrival.origin) if arrival.origin else workspace.store
+
+
+def validated(
+    workspace: Workspace, arrival: Arrival, data: bytes, piece: Piece | None, exports: Sequence[ParsedFile] = ()
+) -> ParsedFile:
+    """Raises as `parse_file` does. `exports` were read before it, and are not merged yet."""
+    experiment, state = workspace.experiment, workspace.state
+    prefix = "" if arrival.origin else f"{keys.INBOX}/"
+    sibling = functools.partial(_read_sibling, origin_of(workspace, arrival).read_if_present, prefix)
+    is_gridded = any(mapping.every for mapping in experiment.files)
+    edges = [*edges_of(state), *(export.edge for export in exports if export.edge)] if is_gridded else []
+    parse = functools.partial(
+        parse_file, arrival.name, data, settled=arrival.settled, sibling=sibling, edges=edges, piece=piece
+    )
+    parsed = EarlierSpaces(experiment, state.carries).parse(arrival.key, data, parse)
+    parsed = check_values(workspace.store, experiment, state, arrival.name, parsed)
+    if arrival.policy_version is not None:
+        parsed = replace(parsed, steps=_relabelled(parsed.steps, arrival.policy_version))
+    if parsed.steps.policy_version.max(initial=0) >= len(state.versions):
+        workspace.ledger.refresh()  # Another run may have just published it.
+    warnings = screen(workspace.store, experiment, workspace.state, arrival.name, parsed)
+    return replace(parsed, warnings=[*parsed.warnings, *warnings], lines_of={})
 
 
 def refuse(workspace: Workspace, reading: Reading, problems: Sequence[Problem]) -> Reading:
     return _refused(workspace, reading, problems, reading.data)
 
 
-def _too_large(arrival: Arrival) -> Reading:
+def too_large(arrival: Arrival) -> Reading:
     """The file is sound for all we know, so the next run tries again."""
     why = "There is not enough memory to read it. Split it, or give the run more."
     return Reading(replace(arrival, settled=False), waiting=why)

@@ -6,6 +6,7 @@ import msgspec
 
 from slowloop.contract.bundle import BundleRef
 from slowloop.contract.settings import Experiment
+from slowloop.pipeline.bookmarks import Bookmark
 from slowloop.pipeline.edges import Edge
 from slowloop.pipeline.ledger.tally import Tally
 from slowloop.pipeline.problems import Problem
@@ -60,6 +61,8 @@ class FileRecord(Record, frozen=True, kw_only=True):
     waiting: str = ""  # Why the file, or its end, was held back.
     settled: bool = True  # If not, it is read again once it is old enough.
     edge: Edge | None = None  # Only for a file whose readings were put on a grid.
+    bookmark: Bookmark | None = None  # Only for a file that is large enough to be worth one.
+    piece_from: int = 0  # The line at which this reading began, unless it was of the whole file.
 
 
 class Activity(Record, frozen=True, kw_only=True):

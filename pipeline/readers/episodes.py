@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.problems import Problem
+from slowloop.pipeline.problems import LACKS_CONTEXT, Problem
 from slowloop.pipeline.readers import suspicions
 from slowloop.pipeline.readers.numbering import Index, count_within, groups, number_episodes, previous_in
 from slowloop.pipeline.readers.raw import IN_MAPPING, refuse_rows
@@ -157,7 +157,14 @@ class _Assembly:
         own = self.index.find(Kind.STEP, late)
         if steps.sources == (ANONYMOUS,):
             cause = "The row holds only a reward, and its step is not in this file."
-            refuse_rows(own < 0, steps.line[late], cause, "Give late rewards and their steps a source column.", column)
+            refuse_rows(
+                own < 0,
+                steps.line[late],
+                cause,
+                "Give late rewards and their steps a source column.",
+                column,
+                LACKS_CONTEXT,
+            )
         late, own = late[own >= 0], own[own >= 0]
         refuse_rows(
             ~np.isnan(steps.reward[own]) & (steps.reward[own] != steps.reward[late]),

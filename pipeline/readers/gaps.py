@@ -7,6 +7,7 @@ import numpy as np
 from slowloop.contract.durations import DATES_FROM, describe_duration
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.spaces import Array, Box
+from slowloop.pipeline.bookmarks import Bookmark
 from slowloop.pipeline.ledger import tally
 from slowloop.pipeline.problems import Problem
 from slowloop.pipeline.readers.numbering import STEP_BITS
@@ -45,7 +46,9 @@ def hole_warning(lengths: Array, row: int, column: str | None, outcome: str = "T
     return Problem(cause, f"If the plant only held still, set a longer `max_gap` {IN_MAPPING}.", row, column)
 
 
-def cut_at_holes(steps: Steps, spelled: dict[str, str], mapping: FileMapping) -> tuple[Steps, list[Problem]]:
+def cut_at_holes(
+    steps: Steps, spelled: dict[str, str], mapping: FileMapping, start: Bookmark | None = None
+) -> tuple[Steps, list[Problem]]:
     """For a file that is not put on a grid. Where it numbers its own steps or episodes, they stand."""
     rows = np.flatnonzero(steps.is_step & ~np.isnan(steps.time))
     rows = rows[steps.left_out[rows] != 1 + tally.LEFT_OUT.index(tally.IMPLAUSIBLE_TIME)]
@@ -55,7 +58,8 @@ def cut_at_holes(steps: Steps, spelled: dict[str, str], mapping: FileMapping) ->
     rows = rows[np.lexsort((steps.step[rows], steps.episode[rows], steps.source[rows]))]
     together = (np.diff(steps.episode[rows]) == 0) & (np.diff(steps.source[rows]) == 0)
     waits = np.diff(steps.time[rows])
-    at = np.flatnonzero(together & (waits > (mapping.max_gap or _longest_ordinary(waits[together])) + 1e-6))
+    ordinary = (start.longest_wait or np.inf) if start else _longest_ordinary(waits[together])
+    at = np.flatnonzero(together & (waits > (mapping.max_gap or ordinary) + 1e-6))
     if not len(at):
         return steps, []
     after, column = rows[at + 1], spelled["time"]
@@ -63,6 +67,13 @@ def cut_at_holes(steps: Steps, spelled: dict[str, str], mapping: FileMapping) ->
         outcome = "The file numbers its own steps or episodes, so it is not cut there."
         return steps, [hole_warning(waits[at], int(steps.line[after[0]]), column, outcome)]
     return _cut_before(steps, after), [hole_warning(waits[at], int(steps.line[after[0]]), column)]
+
+
+def longest_ordinary_wait(steps: Steps) -> float | None:
+    """Of a log whose episodes come one after the other."""
+    timed = steps.is_step & ~np.isnan(steps.time)
+    longest = _longest_ordinary(np.diff(steps.time[timed])[np.diff(steps.episode[timed]) == 0])
+    return longest if np.isfinite(longest) else None
 
 
 def _longest_ordinary(waits: Array) -> float:

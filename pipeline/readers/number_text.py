@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slowloop.pipeline.problems import FileRefusedError
+from slowloop.pipeline.problems import LACKS_CONTEXT, FileRefusedError
 from slowloop.pipeline.readers.raw import IN_MAPPING, Column, DecimalMark, shown
 from slowloop.pipeline.readers.roles import MEASURED_ROLES, Vocabulary
 from slowloop.pipeline.readers.words import SWITCH_WORDS, missing_remedy, normal, stated_values
@@ -121,6 +121,7 @@ class _Words:
                     cell,
                     f"{shown(cell)} is ambiguous: its mark may begin the decimals, or may group thousands.",
                     f'Set `decimal: ","` or `decimal: "."` {IN_MAPPING}.',
+                    kind=LACKS_CONTEXT,
                 )
             return float(re.sub("[.,]", "", word))
         if NUMBER.fullmatch(word.replace(",", ".")):
@@ -144,8 +145,9 @@ class _Words:
                 if vocabulary.role_of(name) in MEASURED_ROLES:
                     yield from unknown_words(Column(name, data.combine_chunks(), table.lines, table=table))
 
-    def _refusal(self, cell: str, cause: str, remedy: str) -> FileRefusedError:
-        return self.column.refusal(pc.index(pc.utf8_trim_whitespace(self.column.data), cell).as_py(), cause, remedy)
+    def _refusal(self, cell: str, cause: str, remedy: str, kind: str = "") -> FileRefusedError:
+        row = pc.index(pc.utf8_trim_whitespace(self.column.data), cell).as_py()
+        return self.column.refusal(row, cause, remedy, kind)
 
 
 def missing_numbers(column: Column) -> list[float]:

@@ -6,6 +6,7 @@ A row's numbers depend only on the rows above it, so they stay the same when the
 import numpy as np
 
 from slowloop.contract.spaces import Array
+from slowloop.pipeline.problems import LACKS_CONTEXT
 from slowloop.pipeline.readers.raw import refuse_rows
 from slowloop.pipeline.table.steps import Kind, Steps
 
@@ -61,6 +62,7 @@ def number_episodes(steps: Steps, stream: Array, ends: Array, starts: Array | No
             "The steps go backward here, and the file has no episode column to sort them by.",
             "Add an episode column, or put the rows in order.",
             step_column,
+            kind=LACKS_CONTEXT,
         )
         # A row that comes twice, or a step after a closing row that ended nothing, begins no episode.
         repeated = (step == step[previous]) & (step > 1) & is_step[previous]

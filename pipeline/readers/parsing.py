@@ -3,7 +3,7 @@
 import bisect
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import msgspec
@@ -13,15 +13,17 @@ import pyarrow as pa
 from slowloop.contract.errors import StoreError
 from slowloop.contract.settings import Experiment
 from slowloop.contract.settings.files import FileMapping, mapping_for
+from slowloop.pipeline.bookmarks import NeedsWholeFileError
 from slowloop.pipeline.edges import Edge
-from slowloop.pipeline.problems import FileIncompleteError, FileRefusedError, Problem
+from slowloop.pipeline.problems import LACKS_CONTEXT, FileIncompleteError, FileRefusedError, Problem
 from slowloop.pipeline.readers import gaps
 from slowloop.pipeline.readers.episodes import assemble
 from slowloop.pipeline.readers.formats import read_table
 from slowloop.pipeline.readers.historian.steps import parse_export
 from slowloop.pipeline.readers.names import is_from_collector
 from slowloop.pipeline.readers.parsed import ParsedFile as ParsedFile
-from slowloop.pipeline.readers.raw import RawTable, Request, Sibling
+from slowloop.pipeline.readers.raw import Piece, RawTable, Request, Sibling
+from slowloop.pipeline.readers.resuming import as_part_of_file
 from slowloop.pipeline.readers.rows import read_rows
 from slowloop.pipeline.table.steps import Steps
 
@@ -38,16 +40,35 @@ def parse_file(
     settled: bool = True,
     sibling: Sibling | None = None,
     edges: Sequence[Edge] = (),
+    piece: Piece | None = None,
 ) -> ParsedFile:
     """Raises FileRefusedError or FileIncompleteError.
 
     `key` is the path below inbox/, and `sibling` reads another file by such a path. `settled` says that nothing
-    is still writing the file. `edges` are those of the historian's exports that were read before.
+    is still writing the file. `edges` are those of the historian's exports that were read before. A `piece` that
+    is not the whole file may also raise NeedsWholeFileError.
     """
-    request = request_for(key, experiment, settled=settled, sibling=sibling)
-    with refusing(key):
+    request = replace(request_for(key, experiment, settled=settled, sibling=sibling), edges=edges, piece=piece)
+    try:
+        return _parse(data, request, experiment)
+    except FileRefusedError as error:
+        if not (piece and piece.start and error.problems[0].kind == LACKS_CONTEXT) or request.mapping.date_order:
+            raise
+        # A few days' dates may not show their order. The right one reads the bookmark's row as it was read before.
+        readings = []
+        for order in ("day_first", "month_first"):
+            with suppress(FileRefusedError, NeedsWholeFileError):
+                mapping = request.mapping.model_copy(update={"date_order": order})
+                readings.append(_parse(data, replace(request, mapping=mapping), experiment))
+        if len(readings) != 1:
+            raise
+        return readings[0]
+
+
+def _parse(data: bytes, request: Request, experiment: Experiment) -> ParsedFile:
+    with refusing(request.key):
         if request.mapping.every:
-            return parse_export(data, replace(request, edges=edges), experiment)
+            return parse_export(data, request, experiment)
         return parse_table(read_table(data, request), request, experiment)
 
 
@@ -70,14 +91,18 @@ def parse_table(table: RawTable, request: Request, experiment: Experiment) -> Pa
         steps, warnings = assemble(rows, request.mapping)
         if "time" in rows.spelled and not is_from_collector(request.key):
             steps, wrong_times = gaps.leave_out_implausible_times(steps, rows.spelled["time"])
+            start = request.piece.start if request.piece else None
             steps, holes = (
-                (steps, []) if experiment.ppo.time_unit else gaps.cut_at_holes(steps, rows.spelled, request.mapping)
+                (steps, [])
+                if experiment.ppo.time_unit
+                else gaps.cut_at_holes(steps, rows.spelled, request.mapping, start)
             )
             warnings += wrong_times + holes
     except FileRefusedError as error:
         raise FileRefusedError(error.file, [_placed(problem, table) for problem in error.problems]) from None
     warnings = [_placed(problem, table) for problem in table.warnings + warnings]
-    return ParsedFile(steps, warnings, table.waiting, table.unterminated_line)
+    steps, bookmark = as_part_of_file(steps, rows, request, int(table.lines[0]) - 1)
+    return ParsedFile(steps, warnings, table.waiting, table.unterminated_line, bookmark=bookmark)
 
 
 def _placed(problem: Problem, table: RawTable) -> Problem:
@@ -96,7 +121,7 @@ def refusing(key: str) -> Iterator[None]:
             yield
     except FileRefusedError as error:
         raise FileRefusedError(key, error.problems) from None
-    except (FileIncompleteError, StoreError, MemoryError):
+    except (FileIncompleteError, NeedsWholeFileError, StoreError, MemoryError):
         raise
     except Exception as error:
         logger.debug("Could not read %s", key, exc_info=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from slowloop.contract.settings.files import FileMapping
 from slowloop.contract.spaces import Array, Space
+from slowloop.pipeline.bookmarks import Bookmark
 from slowloop.pipeline.edges import Edge
 from slowloop.pipeline.problems import FileRefusedError, Problem
 
@@ -16,6 +17,23 @@ PROBLEMS_SHOWN = 5
 IN_MAPPING = "in this file's entry under `files:` in experiment.yaml"
 
 Sibling = Callable[[str], bytes | None]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Which of a file's rows some bytes hold, below a copy of its header."""
+
+    start: Bookmark | None = None
+    is_last: bool = True
+    edge: Edge | None = None  # Of the pieces before it, if their readings were put on a grid.
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start is None and self.is_last
+
+    @property
+    def skipped_lines(self) -> int:
+        return self.start.line - 1 - self.start.header_lines if self.start else 0
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class Request:
     settled: bool = True
     sibling: Sibling | None = None
     edges: Sequence[Edge] = ()
+    piece: Piece | None = None  # With one, the reading ends in a bookmark if the file allows it.
 
 
 @dataclass(frozen=True)
@@ -71,8 +90,8 @@ class Column:
     def mapping(self) -> FileMapping:
         return self.request.mapping if self.request else FileMapping()
 
-    def refusal(self, index: int, cause: str, remedy: str) -> FileRefusedError:
-        return refusal(cause, remedy, self.lines[index // self.per_row], self.name)
+    def refusal(self, index: int, cause: str, remedy: str, kind: str = "") -> FileRefusedError:
+        return refusal(cause, remedy, self.lines[index // self.per_row], self.name, kind)
 
     def refuse(self, wrong: Array, fault: str, remedy: str) -> None:
         """Refuse the file if any cell is flagged. `fault` completes a sentence that begins with the cell's value."""
@@ -81,19 +100,26 @@ class Column:
             refuse_rows(wrong, lines, lambda index: f"{shown(self.data[index].as_py())} {fault}.", remedy, self.name)
 
 
-def refusal(cause: str, remedy: str, row: int | None = None, column: str | None = None) -> FileRefusedError:
+def refusal(
+    cause: str, remedy: str, row: int | None = None, column: str | None = None, kind: str = ""
+) -> FileRefusedError:
     """`parse_file` adds the file's name."""
-    return FileRefusedError("", [Problem(cause, remedy, None if row is None else int(row), column)])
+    return FileRefusedError("", [Problem(cause, remedy, None if row is None else int(row), column, kind)])
 
 
 def refuse_rows(
-    wrong: Array, lines: Array, cause: str | Callable[[int], str], remedy: str, column: str | None = None
+    wrong: Array,
+    lines: Array,
+    cause: str | Callable[[int], str],
+    remedy: str,
+    column: str | None = None,
+    kind: str = "",
 ) -> None:
     """Refuse the file if any row is flagged, naming the first few. A callable cause takes a row's index."""
     if wrong.any():
         first = np.flatnonzero(wrong)[:PROBLEMS_SHOWN].tolist()
         causes = {int(lines[index]): cause if isinstance(cause, str) else cause(index) for index in first}
-        raise FileRefusedError("", [Problem(text, remedy, row, column) for row, text in causes.items()])
+        raise FileRefusedError("", [Problem(text, remedy, row, column, kind) for row, text in causes.items()])
 
 
 def shown(value: object) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slowloop.contract.spaces import Array
-from slowloop.pipeline.problems import FileRefusedError
+from slowloop.pipeline.problems import LACKS_CONTEXT, FileRefusedError
 from slowloop.pipeline.readers import cells, time_zones
 from slowloop.pipeline.readers.cells import Column
 from slowloop.pipeline.readers.raw import IN_MAPPING, DecimalMark, shown
@@ -119,6 +119,7 @@ def _date_order_shown(words: list[str], codes: Array, column: Column) -> str | N
                 row,
                 f"The date {shown(column.data[row].as_py())} is ambiguous: the day or the month may come first.",
                 f"Set `date_order: day_first` or `date_order: month_first` {IN_MAPPING}.",
+                kind=LACKS_CONTEXT,
             )
     return None
 

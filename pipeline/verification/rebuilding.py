@@ -1,5 +1,7 @@
 """Making a damaged part again from the files that it came from. Only bytes with the ledger's checksum will do."""
 
+import io
+
 import numpy as np
 
 from slowloop.contract.bundle import sha256
@@ -7,8 +9,9 @@ from slowloop.contract.errors import StoreError
 from slowloop.contract.store import ObjectInfo, Store
 from slowloop.pipeline.intake.archiving import archive_key, places_for
 from slowloop.pipeline.intake.arrivals import Arrival, short_name
+from slowloop.pipeline.intake.long_files import read_pieces
 from slowloop.pipeline.intake.merging import merge
-from slowloop.pipeline.intake.reading import read_file
+from slowloop.pipeline.intake.reading import Reading, read_file
 from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.records import Compact, FileRecord, Ingest, Part
 from slowloop.pipeline.table.parts import Table
@@ -44,7 +47,12 @@ def _ingest_again(store: Store, then: Workspace, scratch: ScratchStore, number: 
         if record.rows:
             scratch.write(record.key, data := _original(store, record))
             info = ObjectInfo(record.key, len(data), record.modified, record.fingerprint)
-            readings.append(read_file(then, Arrival(record.key, info, settled=not record.waiting, again=True)))
+            arrival = Arrival(record.key, info, settled=not record.waiting, again=True)
+            if record.piece_from:
+                before = then.state.files[record.key] if record.piece_from > 1 else None
+                readings.append(next(read_pieces(then, Reading(arrival, record.sha256), io.BytesIO(data), before)))
+            else:
+                readings.append(read_file(then, arrival))
     merge(then, readings)
     for data in scratch.written.values():
         if len(data) == piece.size_bytes and sha256(data) == piece.sha256:

@@ -42,7 +42,16 @@ _ADVICE = {
 _READABLE = "Use CSV, TSV, .lvm, xlsx, JSON, JSON Lines, Parquet, Arrow, HDF5, .npz or .mat, under its usual ending."
 
 
+def family_of(key: str) -> str | None:
+    """The module that a file's ending asks for. None for one that is compressed."""
+    return _BY_ENDING.get(PurePosixPath(key.lower()).suffix)
+
+
 def read_table(data: bytes, request: Request) -> RawTable:
+    return _read_below(data, request, request.piece.skipped_lines if request.piece else 0)
+
+
+def _read(data: bytes, request: Request) -> RawTable:
     limits.check_file_size(len(data))
     name = request.key.lower()
     ending = PurePosixPath(name.removesuffix(".gz")).suffix
@@ -66,28 +75,36 @@ def read_table(data: bytes, request: Request) -> RawTable:
 
 def read_tables(data: bytes, request: Request) -> Iterator[RawTable]:
     """As `read_table`, but a long delimited text comes in pieces, each read under a copy of its header."""
-    is_text = _BY_ENDING.get(PurePosixPath(request.key.lower()).suffix) == "delimited" and b"\0" not in data[:256]
+    is_text = family_of(request.key) == "delimited" and b"\0" not in data[:256]
     end = _piece_end(data, 0) if is_text and not data.startswith(GZIP_MAGIC) else len(data)
     limits.check_file_size(len(data))
     first = read_table(data[:end], request)
     if end < len(data) and not len(first):
         first, end = read_table(data, request), len(data)
-    above = int(first.lines[0]) - 1 if len(first) else 0
+    skipped = request.piece.skipped_lines if request.piece else 0
+    above = int(first.lines[0]) - 1 - skipped if len(first) else 0
     head = b"".join(islice(io.BytesIO(data), above)) if end < len(data) else b""
-    start, skipped = 0, -above
+    start, skipped = 0, skipped - above
     yield first
     del first
     while end < len(data):
         skipped += data.count(b"\n", start, end)
         start, end = end, _piece_end(data, end)
-        try:
-            table = read_table(head + data[start:end], request)
-        except FileRefusedError as error:
-            raise FileRefusedError(error.file, [_moved(problem, skipped) for problem in error.problems]) from None
-        table.lines, table.warnings = table.lines + skipped, [_moved(each, skipped) for each in table.warnings]
-        table.unterminated_line = table.unterminated_line and table.unterminated_line + skipped
-        table.waiting = table.waiting and "its last line is not whole yet"
-        yield table
+        yield _read_below(head + data[start:end], request, skipped)
+
+
+def _read_below(data: bytes, request: Request, skipped: int) -> RawTable:
+    """So many of the file's lines lie between the header and the rows that are given."""
+    if not skipped:
+        return _read(data, request)
+    try:
+        table = _read(data, request)
+    except FileRefusedError as error:
+        raise FileRefusedError(error.file, [_moved(problem, skipped) for problem in error.problems]) from None
+    table.lines, table.warnings = table.lines + skipped, [_moved(each, skipped) for each in table.warnings]
+    table.unterminated_line = table.unterminated_line and table.unterminated_line + skipped
+    table.waiting = table.waiting and "its last line is not whole yet"
+    return table
 
 
 def _piece_end(data: bytes, start: int) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,14 @@ def check_hdf5_episodes(arrays: Mapping[str, Array]) -> None:
                 raise short_episode(found[1], observations, steps)
 
 
+def is_episode_file(names: Iterable[str]) -> bool:
+    return set(names) - {"infos"} == {"observations", *_PER_STEP}
+
+
 def close_episode_file(table: RawTable, request: Request) -> None:
     """In Arrow and Parquet an episode is a file, whose last row is the final observation beside zeros."""
     columns, count = table.columns, len(table)
-    if columns.keys() - {"infos"} != {"observations", *_PER_STEP} or not count:
+    if not is_episode_file(columns) or not count:
         return
     found = _EPISODE_FILE.fullmatch(request.key)
     steps = _metadata(request, levels_up=0).get("total_steps") if found else None

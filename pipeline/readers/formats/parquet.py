@@ -1,5 +1,9 @@
 """Parquet and Arrow IPC."""
 
+import io
+from collections.abc import Iterator
+from typing import IO
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,18 +14,18 @@ from slowloop.pipeline.readers.formats import minari, records, rllib
 from slowloop.pipeline.readers.raw import RawTable, Request, named_columns, refusal
 from slowloop.pipeline.readers.roles import Vocabulary
 
-_PARQUET, _ARROW, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+MAGIC, _ARROW, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _LEAST_BYTES = {"DOUBLE": 8, "INT64": 8, "FLOAT": 4}
 _VALUES_AT_ONCE = 2**20  # While it decodes a list, Arrow holds several bytes for each element.
 
 
 def read(data: bytes, request: Request) -> RawTable:
-    table = _read_parquet(data) if _PARQUET.startswith(data[:4]) else _read_arrow(data)
+    table = _read_parquet(data) if MAGIC.startswith(data[:4]) else _read_arrow(data)
     for field in table.schema:
         limits.check_nesting(_depth(field.type))
     table.validate(full=True)
     table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
-    if "type" in table.column_names and table["type"][:1].to_pylist() in (["SampleBatch"], ["MultiAgentBatch"]):
+    if _holds_batches(table):
         raw = records.table_from_batches(enumerate(table.to_pylist(), 1), Vocabulary(request), "in row")
     else:
         raw = RawTable(named_columns(table.column_names, table.columns), np.arange(1, len(table) + 1))
@@ -30,10 +34,29 @@ def read(data: bytes, request: Request) -> RawTable:
     return raw
 
 
+def is_plain(table: pa.Table) -> bool:
+    """Each row is a step, whatever rows come before and after."""
+    return not _holds_batches(table) and not minari.is_episode_file(table.column_names)
+
+
+def _holds_batches(table: pa.Table) -> bool:
+    return "type" in table.column_names and table["type"][:1].to_pylist() in (["SampleBatch"], ["MultiAgentBatch"])
+
+
 def _read_parquet(data: bytes) -> pa.Table:
-    if len(data) < 12 or not data.endswith(_PARQUET):
+    file = open_checked(pa.BufferReader(data))
+    return pa.Table.from_batches(list(batches_of(file)), file.schema_arrow)
+
+
+def open_checked(source: IO[bytes]) -> pq.ParquetFile:
+    size = source.seek(0, io.SEEK_END)
+    source.seek(max(size - len(MAGIC), 0))
+    if size < 12 or source.read() != MAGIC:
         raise FileIncompleteError("its Parquet footer, which is written last, is missing")
-    file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True, pre_buffer=False)
+    return pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=2**16)
+
+
+def batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     metadata = file.metadata
     limits.check_table_size(metadata.num_rows, metadata.num_columns)
     row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
@@ -41,11 +64,10 @@ def _read_parquet(data: bytes) -> pa.Table:
     values = sum(chunk.num_values for chunk in chunks)
     limits.check_decoded_size(sum(chunk.num_values * _LEAST_BYTES.get(chunk.physical_type, 1) for chunk in chunks))
     limits.check_decoded_size(sum(group.total_byte_size for group in row_groups))
-    batches, size = [], 0
+    size = 0
     for batch in file.iter_batches(max(_VALUES_AT_ONCE * metadata.num_rows // max(values, 1), 1)):
         limits.check_decoded_size(size := size + batch.get_total_buffer_size())
-        batches.append(batch)
-    return pa.Table.from_batches(batches, file.schema_arrow)
+        yield batch
 
 
 def _read_arrow(data: bytes) -> pa.Table:

@@ -23,6 +23,7 @@ class Export:
     file_of: dict[str, str] = field(default_factory=dict)  # For the tags that lie in those.
     doubtful_line: dict[str, int] = field(default_factory=dict)  # A last line that may be cut short, by tag.
     waiting: str | None = None
+    first_line: int = 0  # Below the header.
 
     def about(self, tag: str, problem: Problem) -> Problem:
         """A warning is shown under the name of the file that was taken in, which may not be the tag's own."""
@@ -58,6 +59,7 @@ def _read_file(export: Export, data: bytes, request: Request, tags: list[str]) -
     readings = FileReadings(request, tags)
     for table in read_tables(data, request):
         if len(table):
+            export.first_line = export.first_line or int(table.lines[0])
             readings.add(table)
         export.waiting = export.waiting or table.waiting
         export.doubtful_line |= dict.fromkeys(tags, table.unterminated_line) if table.unterminated_line else {}

@@ -24,6 +24,11 @@ class Series:
     def __len__(self) -> int:
         return len(self.time)
 
+    def reading(self, place: int) -> tuple[float, float, int]:
+        """As an edge keeps it."""
+        fault = int(self.fault[place])
+        return float(self.time[place]), 0.0 if fault else float(self.value[place]), fault
+
     def take(self, rows: Array) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from slowloop.contract.durations import DATES_FROM, describe_duration, describe_time
 from slowloop.contract.settings import Experiment
 from slowloop.contract.spaces import Array, leaves
+from slowloop.pipeline.bookmarks import NeedsWholeFileError
 from slowloop.pipeline.edges import Edge, LastReadings, carried_over
 from slowloop.pipeline.ledger import tally
 from slowloop.pipeline.problems import LACKS_A_TAG, FileRefusedError, Problem
@@ -16,6 +18,7 @@ from slowloop.pipeline.readers import gaps
 from slowloop.pipeline.readers.columns import Columns
 from slowloop.pipeline.readers.historian.exports import Export, read_export
 from slowloop.pipeline.readers.historian.grid import Grid, default_max_gap, moments_of, stretches
+from slowloop.pipeline.readers.historian.resuming import bookmark_in
 from slowloop.pipeline.readers.historian.series import NO_LINE, Series
 from slowloop.pipeline.readers.parsed import ParsedFile
 from slowloop.pipeline.readers.raw import IN_MAPPING, RawTable, Request, listed, refusal
@@ -68,18 +71,33 @@ class _Gridding:
         first, max_gap = float(moments[0]), mapping.max_gap or default_max_gap(moments, grid.every)
         named = (mapping.path_values(self.request.key) or {}).get("source") or mapping.source
         source = named or (DEFAULT_SOURCE if moments[-1] > DATES_FROM else ANONYMOUS)  # Runs all start at 0.
-        held = carried_over(self.request.edges, source, first, max_gap) if source != ANONYMOUS else {}
-        moments = self._take_over(held, moments)
+        piece = self.request.piece
+        if piece and piece.start and (so_far := piece.edge):
+            if first != piece.start.time:
+                raise NeedsWholeFileError
+            held, edge = piece.start.held, replace(so_far, max_gap=mapping.max_gap or so_far.max_gap)
+        else:
+            held = carried_over(self.request.edges, source, first, max_gap) if source != ANONYMOUS else {}
+            edge = Edge(source=source, first=first, last=first, max_gap=max_gap, began_with=held)
+        moments, max_gap = self._take_over(held, moments), edge.max_gap
         self._require_every_tag()
-        ended_with = {tag: _last_reading(each) for tag, each in series.items()}
-        edge = Edge(
-            source=source, first=first, last=float(moments[-1]), max_gap=max_gap, began_with=held, ended_with=ended_with
+        edge = replace(
+            edge, last=float(moments[-1]), ended_with={tag: each.reading(-1) for tag, each in series.items()}
         )
+        bookmark = bookmark_in(self.export, moments, piece) if piece and source != ANONYMOUS else None
         starts, ends = stretches(moments, series.values(), max_gap)
         self._tell_of_silences(moments, starts, ends, max_gap, grid)
         steps, lines = self._steps(grid, grid.steps_in(starts, ends, len(self.tags)), source)
         warnings = self.export.warnings + self.warnings
-        return ParsedFile(steps, warnings, self.export.waiting, edge=edge, fellows=self.export.fellows, lines_of=lines)
+        return ParsedFile(
+            steps,
+            warnings,
+            self.export.waiting,
+            edge=edge,
+            fellows=self.export.fellows,
+            lines_of=lines,
+            bookmark=bookmark,
+        )
 
     def _drop_implausible_times(self) -> None:
         every_series = self.export.series
@@ -176,7 +194,3 @@ class _Gridding:
 
     def _warn(self, tag: str, problems: list[Problem]) -> None:
         self.warnings += [self.export.about(tag, problem) for problem in problems]
-
-
-def _last_reading(series: Series) -> tuple[float, float, int]:
-    return float(series.time[-1]), 0.0 if series.fault[-1] else float(series.value[-1]), int(series.fault[-1])
