@@ -2,7 +2,7 @@
 
     python -m benchmarks.endless [--steps 20000 2000000] [--only files]
 
-A history goes through the real ingest, in one go. Its updates are recorded and take no gradient steps.
+A history comes as one large file, or from a Collector in daily rounds. To save time, every update has one epoch.
 """
 
 import argparse
@@ -23,6 +23,7 @@ SETTINGS = {
     "observation": {"type": "box", "shape": [4]},
     "action": {"type": "box", "shape": [1], "low": -1, "high": 1},
     "steps_per_update": ROUND - 100,
+    "ppo": {"epochs": 1},
 }
 COMMANDS = (("ingest", "--final"), ("train",), ("status",))
 
@@ -60,33 +61,43 @@ def as_one_log(store: Path, start: int, count: int) -> None:
 
 
 def by_collector(store: Path, start: int, count: int) -> None:
+    """A step a minute, on a plant that drifts and answers slowly. Each day but the last ends in a round."""
     from slowloop.collector import Collector
 
-    random = np.random.default_rng(start)
-    with Collector(store, workdir=store.with_suffix(".rig"), flush_every=DAY) as collector:
-        for step, obs in enumerate(random.normal(size=(count, 4)).astype(np.float32), start):
-            collector.act(obs, reward=-abs(float(obs[0])) if step else None)
+    random, obs = np.random.default_rng(start), np.zeros(4, np.float32)
+    with Collector(store, store.with_suffix(".rig"), seed=0) as collector:
+        for step in range(start, start + count):
+            action = collector.act(obs, -abs(float(obs[0])) if step else None, time=1.7e9 + 60 * step)
+            obs = (0.9 * obs + random.normal(size=4) * 0.3 + 0.1 * action).astype(np.float32)
+            if (step + 1 - start) % DAY == 0 and step + 1 < start + count:
+                collector.sync()
+                run_round(store)
+                collector.sync()
+        collector.sync()
+
+
+def run_round(store: Path) -> None:
+    from slowloop.pipeline.ingest import ingest
+    from slowloop.pipeline.training import train
+
+    if not (report := ingest(store, final=True)).steps:
+        raise SystemExit(f"Ingest took no step: {report.files}")
+    train(store)
 
 
 WAYS: dict[str, Callable[[Path, int, int], None]] = {"files": as_files, "log": as_one_log, "collector": by_collector}
 
 
 def begin(store: Path, way: str, count: int) -> None:
-    from benchmarks.history import record_update
     from slowloop.pipeline.creation import create_experiment
-    from slowloop.pipeline.ingest import ingest
 
     workspace = create_experiment(store, SETTINGS)
     WAYS[way](store, 0, count)
-    for _ in range(1 + workspace.experiment.ppo.window):  # So that the history has left the window, as in real use.
-        if (accepted := ingest(workspace, final=True).steps) < ROUND - 1:
-            raise SystemExit(f"Ingest took only {accepted} steps: {list(workspace.state.files.values())[-1]}")
-        record_update(workspace)
-        WAYS[way](store, count, ROUND)
-        count += ROUND
-    ingest(workspace, final=True)
-    record_update(workspace)
-    (store.with_suffix(".count")).write_text(str(count))
+    store.with_suffix(".count").write_text(str(count))
+    run_round(store)
+    for _ in range(workspace.experiment.ppo.window):  # So that both windows hold rounds of the same size.
+        one_more_round(store, way)
+        run_round(store)
 
 
 def one_more_round(store: Path, way: str) -> None:

@@ -1,9 +1,11 @@
 """Collectors and racing pipelines on a real MinIO server, under random kill -9 and a server restart.
 
-    python -m benchmarks.soak
+    python -m benchmarks.soak [--years 5]
 
 Each collector keeps its own list of the actions that it was given, outside slowloop. At the end the table must hold
 exactly those steps. The exit status is 1 if it does not.
+
+With --years it is a soak in time: one collector takes a step a minute into a folder, with a round each day.
 """
 
 import argparse
@@ -28,11 +30,13 @@ from typing import Any
 
 import psutil
 
+from benchmarks import endless
 from slowloop.collector import Collector
 from slowloop.contract import Policy, keys, open_store
 from slowloop.contract.errors import StoreUnreachableError
 from slowloop.pipeline import load_steps
 from slowloop.pipeline.creation import create_experiment
+from slowloop.pipeline.garbage import collect_garbage
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
@@ -218,6 +222,23 @@ def judge(folder: Path, figures: Counter[str]) -> bool:
     return not any(faults.values())
 
 
+def soak_for_years(folder: Path, years: float) -> bool:
+    steps = round(years * 365.25) * endless.DAY
+    endless.compare(folder, "collector", [20_000, steps], repeats=5)
+    store = open_store(path := folder / f"collector-{steps}")
+    sent, accepted = int(path.with_suffix(".count").read_text()), status(store)["steps"]["accepted"]
+    print(f"{sent:,} steps sent, and {accepted:,} in the table")
+    for moment in ("before gc", "after gc"):
+        listing = store.list("")
+        print(f"{moment}: {sum(info.size for info in listing) / 1e6:,.0f} MB in {len(listing):,} objects")
+        for name in (keys.TABLE, keys.ARCHIVE, keys.LEDGER, keys.POLICIES):
+            sizes = [info.size for info in listing if info.key.startswith(f"{name}/")]
+            print(f"  {name}: {sum(sizes) / 1e6:,.0f} MB in {len(sizes):,}")
+        collect_garbage(store, grace_seconds=0)
+    print(f"The collector's workdir: {sum(f.stat().st_size for f in path.with_suffix('.rig').rglob('*')) / 1e6:.1f} MB")
+    return sent - accepted in (0, 1) and not verify(store).problems  # The last step waits for its reward.
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--collectors", type=int, default=32)
@@ -228,10 +249,13 @@ def main() -> int:
         "--kill-every", type=float, default=6.0, help="seconds between kills of a collector, on average"
     )
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--years", type=float)
     options, figures, started = parser.parse_args(), Counter[str](), time.monotonic()
     os.environ["OMP_NUM_THREADS"] = "1"
     multiprocessing.set_forkserver_preload(PRELOADED)
     with tempfile.TemporaryDirectory(prefix="slowloop-soak-") as name:
+        if options.years:
+            return 0 if soak_for_years(Path(name), options.years) else 1
         server = Minio(Path(name, "minio"))
         try:
             server.start()
