@@ -34,7 +34,7 @@ def rows_of(store: Path, start: int, count: int) -> dict[str, Any]:
 
     random, policy = np.random.default_rng(start), Policy.load(store)
     obs = random.normal(size=(count, 4)).astype(np.float32)
-    actions = [policy.act(row).action[0] for row in obs[:ROUND]]
+    actions = [policy.act(row, explore=True)[0] for row in obs[:ROUND]]
     action = np.concatenate([actions, random.choice(actions, count - len(actions))]).astype(np.float32)
     columns = {f"obs_{place}": column for place, column in enumerate(obs.T)}
     reward = -np.abs(obs[:, 0] - action)

@@ -21,8 +21,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import csv as arrow_csv
 
+from slowloop.contract.bundle import sha256
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.readers import parse_file
+from slowloop.pipeline.table.parts import encode
 from slowloop.pipeline.workspace import Workspace
 
 EPISODE_STEPS = 200
@@ -89,9 +91,16 @@ def cpu_seconds(work: Callable[..., object], *arguments: object) -> float:
 
 PEERS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "parquet": ("pyarrow read and write", lambda path: pq.write_table(pq.read_table(path), io.BytesIO())),
-    "csv": ("pandas read", pd.read_csv),
+    "csv": ("pyarrow parse and write", lambda path: pq.write_table(arrow_csv.read_csv(path), io.BytesIO())),
     "jsonl": ("pandas read", lambda path: pd.read_json(path, lines=True)),
 }
+
+
+def move_without_checking(file: Path, stored: pa.Table) -> None:
+    """What no ingest can do without: decoding the file, encoding the table's rows, and a checksum of each."""
+    sha256(file.read_bytes())
+    pq.read_table(file)
+    sha256(encode(stored))
 
 
 def speed(folder: Path, count: int, width: int, repeats: int) -> None:
@@ -108,6 +117,10 @@ def speed(folder: Path, count: int, width: int, repeats: int) -> None:
             timings.append((parsing, cpu_seconds(ingest_all, workspace, count), cpu_seconds(peer, file)))
         parsed, committed, bare = count / np.min(timings, axis=0) / 1000
         print(f"{ending:<9}{parsed:>10,.0f}{committed:>11,.0f}{bare:>8,.0f}{committed / bare:>7.2f}  {peer_name}")
+        if ending == "parquet":
+            stored = pa.concat_tables(pq.read_table(f"{workspace.store.url}/{p.key}") for p in workspace.state.parts)
+            least = min(cpu_seconds(move_without_checking, file, stored) for _ in range(repeats))
+            print(f"{'':<9}{'no checks':>10}{count / least / 1000:>11,.0f}{'':>8}{count / least / 1000 / bare:>7.2f}")
 
 
 def peak_growth(store: str, file: Path, small_file: Path, count: int, *, commit: bool) -> int:

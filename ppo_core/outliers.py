@@ -36,8 +36,8 @@ def rare_among(count: int) -> int:
 
 def ordinary_part(values: Array, most_wild: int) -> Ordinary | None:
     """Of a signal that has wild values, up to `most_wild` of them. None if it has none. NaN is no reading."""
-    values = values[~np.isnan(values)]
-    if len(values) <= FEWEST_READINGS:
+    values = values[~np.isnan(values)] if np.isnan(values).any() else values
+    if len(values) <= FEWEST_READINGS or _is_too_compact_for_a_gap(values, most_wild):
         return None
     most_wild = min(most_wild, len(values) - FEWEST_READINGS)
     centre = float(np.median(values))
@@ -52,12 +52,20 @@ def ordinary_part(values: Array, most_wild: int) -> Ordinary | None:
     return Ordinary(centre, float(reaches[gaps.argmax()])) if gaps.any() else None
 
 
+def _is_too_compact_for_a_gap(values: Array, most_wild: int) -> bool:
+    """Wherever the median lies, one of two well filled tails is at least half their distance from it."""
+    sample = np.sort(values[:: 1 + len(values) // 256])
+    low, high = float(sample[len(sample) // 4]), float(sample[-1 - len(sample) // 4])
+    are_filled = min(np.count_nonzero(values <= low), np.count_nonzero(values >= high)) > most_wild
+    return bool(are_filled and float(values.max()) - float(values.min()) < GAP / 2 * (high - low))
+
+
 def may_have_wild(values: Array) -> Array:
     """The columns of [rows, columns] that are worth the exact test."""
     sample = values[:: 1 + len(values) // 256]
     low, high = np.quantile(sample, [0.25, 0.75], axis=0, method="nearest")
     extent = values.max(axis=0).astype(np.float64) - values.min(axis=0)
-    return np.flatnonzero(~(extent <= GAP / 4 * (high - low)))  # Those with NaN too.
+    return np.flatnonzero(~(extent <= GAP / 2 * (high - low)))  # Those with NaN too.
 
 
 def without_wild(features: Array) -> Array:

@@ -36,8 +36,7 @@ def is_long(workspace: Workspace, arrival: Arrival) -> bool:
     """Such a file is taken on its own. A Dask cluster reads the middling ones whole, side by side."""
     if arrival.info.size > LARGE_FILE_BYTES or _bookmarked(workspace, arrival):
         return True
-    is_middling = arrival.info.size > cutting.PIECE_BYTES and not workspace.experiment.dask
-    return is_middling and cutting.may_be_cut(arrival.name)
+    return cutting.is_worth_cutting(arrival.name, arrival.info.size) and not workspace.experiment.dask
 
 
 def take_long_file(workspace: Workspace, arrival: Arrival) -> list[FileRecord]:

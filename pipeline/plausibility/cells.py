@@ -20,6 +20,8 @@ _MOST_SPIKES = 0.05  # Of the readings.
 
 
 def out_of_range(values: Array, signal: Signal, margin: float = MARGIN) -> Array:
+    if not (outside := (values < signal.low) | (values > signal.high)).any():
+        return np.asarray(outside)
     size = signal.high - signal.low
     if math.isinf(size):  # With one bound, the margin goes by the size of the values that keep to it.
         inside = np.abs(values[(values >= signal.low) & (values <= signal.high)])
@@ -36,6 +38,8 @@ def action_out_of_range(values: Array, signal: Signal, drawn: Array) -> Array:
 
 def fault_codes(values: Array, earlier: Array) -> Array:
     """Numbers such as -9999 that stand for "no reading", unless the signal's other values come near them."""
+    if not (is_large := (values >= LEAST_CODE) | (values <= -LEAST_CODE)).any():
+        return np.asarray(is_large)
     everything = np.concatenate([earlier, values])
     is_code = np.abs(everything) >= LEAST_CODE
     large = np.abs(everything[is_code]).clip(max=OVERFLOW)

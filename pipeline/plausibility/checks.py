@@ -111,7 +111,7 @@ class _Check:
         rows, keep = self._in_order(read), self._experiment.keep
         if not len(rows):
             return
-        values = np.asfortranarray(signals.of(batch)[rows])
+        values = np.ascontiguousarray(signals.of(batch).take(rows, axis=0).T).T
         if role == "obs":
             self._units(signals, rows, values, before)
         for index in _worth_a_look(values, before, signals).tolist():
@@ -171,7 +171,7 @@ def _worth_a_look(values: Array, before: Array, signals: Signals) -> Array:
     """Spares the exact tests those signals that are plainly sound."""
     least, most = values.min(axis=0), values.max(axis=0)
     sound = (least >= signals.low) & (most <= signals.high) & (least > -cells.LEAST_CODE) & (most < cells.LEAST_CODE)
-    return np.union1d(np.flatnonzero(~sound), may_have_wild(np.concatenate([before, values])))
+    return np.union1d(np.flatnonzero(~sound), may_have_wild(np.hstack([before.T, values.T]).T))
 
 
 def _could_be_a_code(reward: Array, terminated: Array) -> Array:

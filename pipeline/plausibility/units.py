@@ -25,15 +25,15 @@ _CHANGES = [
 
 def unit_change(values: Array, earlier: Array) -> tuple[int, str] | None:
     """The place in `values` from which they look like the values before them in another unit, and a sentence on it."""
-    earlier, places = earlier[~np.isnan(earlier)], np.flatnonzero(~np.isnan(values))
-    joined = np.concatenate([earlier, values[places]])
-    if len(places) < _FEWEST_AFTER or len(joined) < _FEWEST_BEFORE + _FEWEST_AFTER:
+    earlier, is_read = earlier[~np.isnan(earlier)], ~np.isnan(values)
+    joined = np.concatenate([earlier, values if is_read.all() else values[is_read]])
+    if len(joined) - len(earlier) < _FEWEST_AFTER or len(joined) < _FEWEST_BEFORE + _FEWEST_AFTER:
         return None
     moves = np.abs(np.diff(joined))
     for split in dict.fromkeys([len(earlier), len(earlier) + 1 + int(moves[len(earlier) :].argmax())]):
         before, after = joined[max(split - 5000, 0) : split], joined[split : split + 5000]
         if len(before) >= _FEWEST_BEFORE and len(after) >= _FEWEST_AFTER and (change := _between(before, after)):
-            return int(places[split - len(earlier)]), change
+            return int(np.flatnonzero(is_read)[split - len(earlier)]), change
     return None
 
 

@@ -15,6 +15,8 @@ from slowloop.pipeline.readers.raw import Piece
 
 PIECE_BYTES = 32 * 2**20
 _MOST_LINES_IN_A_CELL = 100
+_BYTES_FOR_A_ROW = 128  # About what its identity and flags take in memory, however narrow it is.
+_PARQUET_SHRINKS_BY = 4
 
 
 class Cutter(Protocol):
@@ -28,6 +30,10 @@ class Cutter(Protocol):
 def may_be_cut(key: str) -> bool:
     """As far as its name tells."""
     return is_lines(key, b"") or family_of(key) == "parquet"
+
+
+def is_worth_cutting(key: str, size: int) -> bool:
+    return may_be_cut(key) and size * (_PARQUET_SHRINKS_BY if family_of(key) == "parquet" else 1) > PIECE_BYTES
 
 
 def cutter_for(key: str, file: IO[bytes]) -> Cutter:
@@ -99,7 +105,7 @@ class _ParquetCutter:
             self._held = pa.concat_tables([self._held, pa.Table.from_batches([batch], self._held.schema)])
             self._drop_before(first)
             size += batch.nbytes * bool(len(self._held))
-            if size >= PIECE_BYTES or len(self._held) >= PIECE_BYTES // 64:
+            if size >= PIECE_BYTES or len(self._held) >= PIECE_BYTES // _BYTES_FOR_A_ROW:
                 break
         if not parquet.is_plain(self._held):
             raise NeedsWholeFileError

@@ -44,7 +44,9 @@ def as_part_of_file(steps: Steps, rows: Rows, request: Request, header_lines: in
             )
     if bookmark is None and not piece.is_whole:
         raise NeedsWholeFileError
-    return steps if piece.is_last else steps.take(steps.line < steps.line[count - _UNSETTLED_STEPS]), bookmark
+    if not piece.is_last:
+        steps = steps.take(steps.line < steps.line[count - _UNSETTLED_STEPS])
+    return steps, bookmark
 
 
 def _can_be_cut(steps: Steps, count: int, rows: Rows, mapping: FileMapping) -> bool:

@@ -59,7 +59,7 @@ class Lookup:
         return table.take(wanted, mode="clip")
 
     def last(self, wanted: Array) -> Array:
-        return self._last.take(wanted, mode="clip")
+        return self._last.take(wanted, mode="clip") if len(self._rows) else np.full(len(wanted), ABSENT)
 
     @staticmethod
     def _by_key(keys: Array, rows: Array) -> Array:
@@ -70,8 +70,11 @@ class Lookup:
 
 def pick(column: Array, rows: Array, default: float) -> Array:
     """The column's values at rows that a `Lookup` gave."""
-    values, found = np.full(len(rows), default, column.dtype), np.flatnonzero(rows != ABSENT)
-    values[found] = column[rows[found]]
+    absent = rows == ABSENT
+    if absent.all():
+        return np.full(len(rows), default, column.dtype)
+    values = column.take(rows)
+    np.putmask(values, absent, default)
     return values
 
 

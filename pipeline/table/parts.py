@@ -48,11 +48,7 @@ class Table:
 
     def write(self, steps: Steps) -> Part:
         """The part does not exist until a ledger entry names it."""
-        table = schema.to_arrow(steps, *self._spaces)
-        sink = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
-        rows_per_group = min(max(1, ROW_GROUP_BYTES * len(table) // table.nbytes), ROW_GROUP_ROWS)
-        pq.write_table(table, sink, row_group_size=rows_per_group, **_encodings(table.schema))
-        data = sink.getvalue()
+        data = encode(schema.to_arrow(steps, *self._spaces))
         first_row = int(steps.row[0])
         key = f"{keys.TABLE}/{first_row:012d}-{uuid.uuid4().hex[:12]}.parquet"
         self._store.write(key, data)
@@ -181,6 +177,17 @@ def _may_hold(group: pq.RowGroupMetaData, name: str, spans: Spans) -> bool:
     return known is None or any(meet(span, (known.min, known.max)) for span in spans.values())
 
 
+def encode(table: pa.Table, *, first_layout: bool = False) -> bytes:
+    """The first layout is that of parts whose record has no `steps`. A repair must give their very bytes."""
+    rows_per_group, options = max(1, ROW_GROUP_BYTES * len(table) // table.nbytes), _encodings(table.schema)
+    if not first_layout:
+        rows_per_group = min(rows_per_group, ROW_GROUP_ROWS)
+        options |= {"write_statistics": [*options["write_statistics"], "step"], "write_batch_size": ROW_GROUP_ROWS}
+    sink = io.BytesIO()  # It grows in place, and gives up its bytes without a copy.
+    pq.write_table(table, sink, row_group_size=rows_per_group, **options)
+    return sink.getvalue()
+
+
 def _encodings(fields: pa.Schema) -> dict[str, Any]:
     floats = [
         f"{field.name}.list.element"
@@ -194,6 +201,6 @@ def _encodings(fields: pa.Schema) -> dict[str, Any]:
         "compression_level": 1,
         "use_dictionary": [field.name for field in fields if pa.types.is_dictionary(field.type)],
         "column_encoding": dict.fromkeys(floats, "BYTE_STREAM_SPLIT") | dict.fromkeys(_COUNTERS, "DELTA_BINARY_PACKED"),
-        "write_statistics": ["row", "episode", "step", "policy_version"],
+        "write_statistics": ["row", "episode", "policy_version"],
         "write_page_checksum": True,
     }

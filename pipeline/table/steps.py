@@ -117,7 +117,7 @@ class Steps:
     def take(self, rows: Array) -> Self:
         """The rows with these indices, or where this mask is true."""
         indices = np.flatnonzero(rows) if rows.dtype == bool else rows
-        taken: dict[str, Any] = {name: column[indices] for name, column in self.arrays().items()}
+        taken: dict[str, Any] = {name: column.take(indices, axis=0) for name, column in self.arrays().items()}
         return replace(self, **taken, extras={name: column.take(indices) for name, column in self.extras.items()})
 
     @classmethod

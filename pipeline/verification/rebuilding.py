@@ -3,7 +3,10 @@
 import io
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from slowloop.contract import keys
 from slowloop.contract.bundle import sha256
 from slowloop.contract.errors import StoreError
 from slowloop.contract.store import ObjectInfo, Store
@@ -14,7 +17,8 @@ from slowloop.pipeline.intake.merging import merge
 from slowloop.pipeline.intake.reading import Reading, read_file
 from slowloop.pipeline.ledger import Ledger
 from slowloop.pipeline.ledger.records import Compact, FileRecord, Ingest, Part
-from slowloop.pipeline.table.parts import Table
+from slowloop.pipeline.table import schema
+from slowloop.pipeline.table.parts import Table, encode
 from slowloop.pipeline.verification.history import History, holds
 from slowloop.pipeline.verification.report import FROM_BACKUP, checksum_fault
 from slowloop.pipeline.verification.scratch import PastLedger, ScratchStore
@@ -54,10 +58,18 @@ def _ingest_again(store: Store, then: Workspace, scratch: ScratchStore, number: 
             else:
                 readings.append(read_file(then, arrival))
     merge(then, readings)
-    for data in scratch.written.values():
+    for key, data in scratch.written.items():
+        if not piece.steps and key.startswith(f"{keys.TABLE}/{piece.first_row:012d}-"):
+            data = _in_first_layout(then, data)
         if len(data) == piece.size_bytes and sha256(data) == piece.sha256:
             return data
     raise StoreError(f"its files give other bytes under today's settings and libraries. {FROM_BACKUP}")
+
+
+def _in_first_layout(then: Workspace, data: bytes) -> bytes:
+    spaces = (then.experiment.observation, then.experiment.action)
+    steps = schema.from_arrow(pq.read_table(pa.BufferReader(data)), *spaces)
+    return encode(schema.to_arrow(steps, *spaces), first_layout=True)
 
 
 def _original(store: Store, record: FileRecord) -> bytes:

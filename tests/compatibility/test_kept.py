@@ -5,6 +5,8 @@ import typing
 import zipfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from slowloop.collector import Collector
@@ -68,3 +70,14 @@ def test_the_loop_goes_on(kept, tmp_path):
     with Collector(kept, tmp_path / "workdir") as rig:
         assert rig.sync().policy_version == 3
     assert verify(kept).problems == []
+
+
+def test_a_damaged_part_is_rebuilt_as_that_release_wrote_it(kept):
+    part = Ledger(kept).state.parts[0]
+    sound = kept.read(part.key)
+    if pq.ParquetFile(pa.BufferReader(sound)).metadata.created_by.split()[-1] != pa.__version__:
+        pytest.skip("Another pyarrow writes other bytes.")
+    kept.write(part.key, b"damaged")
+    verify(kept)
+    assert verify(kept).problems == []
+    assert len(load_steps(kept)) == status(kept)["steps"]["accepted"]
