@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 ROOMS := cli collector contract flows infra pipeline ppo_core tasks
 PYTEST := $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
-.PHONY: install demo demo-cartpole test test-slow lint format links bench
+.PHONY: install demo demo-cartpole test test-slow test-platforms test-lowest lint format links bench
 
 install: .venv/.core
 
@@ -19,6 +19,17 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	PATH="$(CURDIR)/.tools/bin:$$PATH" $(PYTEST) -m slow
+
+# Needs micromamba, and the Debian packages that docs/architecture.md lists.
+test-platforms: .venv/.dev
+	SLOWLOOP_TESTS_NEED_PROGRAMS=1 $(PYTEST) -m platforms
+
+# In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
+test-lowest: | $(BIN)/pip
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(BIN)/python tests/lowest.py > .venv/lowest/floors.txt
+	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/floors.txt --editable '.[dev,dask,aws,opcua]'
+	PATH="$(CURDIR)/.tools/bin:$$PATH" .venv/lowest/bin/pytest --quiet --numprocesses 2 --dist loadfile -m 'not platforms'
 
 lint: .venv/.dev links
 	$(BIN)/ruff check .

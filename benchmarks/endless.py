@@ -2,7 +2,8 @@
 
     python -m benchmarks.endless [--steps 20000 2000000] [--only files]
 
-A history comes as one large file, or from a Collector in daily rounds. To save time, every update has one epoch.
+A history comes as one large file, or from a Collector in daily rounds. To save time, an update has one epoch,
+and a window of four rounds.
 """
 
 import argparse
@@ -23,7 +24,7 @@ SETTINGS = {
     "observation": {"type": "box", "shape": [4]},
     "action": {"type": "box", "shape": [1], "low": -1, "high": 1},
     "steps_per_update": ROUND - 100,
-    "ppo": {"epochs": 1},
+    "ppo": {"epochs": 1, "window": 4},
 }
 COMMANDS = (("ingest", "--final"), ("train",), ("status",))
 

@@ -10,7 +10,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 
 from slowloop.infra import environment, events, tracking
-from slowloop.infra.credentials import variables_from
+from slowloop.infra.credentials import changes_from
 from slowloop.infra.identity import digest
 from slowloop.infra.prefect_session import is_temporary
 from slowloop.pipeline.intake.arrivals import short_name
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 @contextlib.contextmanager
 def open_run(store: str, credentials: Sequence[str] | None, *, summarise: bool = True) -> Iterator[Run]:
     """The frame of a flow: the blocks' keys before its tasks, and its name and summary after them."""
-    with _logging_to_prefect(), environment.variables(variables_from(credentials or ())):
+    with _logging_to_prefect(), environment.variables(changes_from(credentials or ())):
         run = Run(store)
         try:
             with run.resources:

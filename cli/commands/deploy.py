@@ -63,12 +63,12 @@ def run(args: argparse.Namespace) -> None:
 
         from slowloop.flows.loop import run_loop
         from slowloop.flows.pretraining import run_pretraining
-        from slowloop.infra.credentials import variables_from
+        from slowloop.infra.credentials import changes_from
         from slowloop.infra.deployments import Deployer, Placement, schedule_of
 
         schedule = schedule_of(args.every, args.cron, args.timezone)
         placement = Placement(args.pool, variables, tuple(args.credentials))
-        keys = variables_from(args.credentials)
+        keys = changes_from(args.credentials)
         # This machine's own keys come first: a block may hold an address that only workers reach.
         with environment.variables({} if "AWS_ACCESS_KEY_ID" in os.environ else environment.unless_set(keys)):
             workspace = Workspace.open(args.store)

@@ -15,6 +15,7 @@ from slowloop.contract.errors import StoreError, StoreUnreachableError
 from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 TEMPORARY_PREFIX = ".slowloop-tmp-"
+_OPEN_ELSEWHERE = 32  # Windows' ERROR_SHARING_VIOLATION.
 _MOST_READS = 3  # One that never holds still is being appended to, and any reading is a true beginning of it.
 _QUIET_SECONDS = 86_400  # After which a file counts as closed, where nothing can tell.
 _REPLACE_PAUSES_SECONDS = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)
@@ -83,6 +84,8 @@ class FolderStore(Store):
             try:
                 os.replace(path, self._path(copy))
             except OSError as error:
+                if getattr(error, "winerror", None) == _OPEN_ELSEWHERE:
+                    return False
                 if error.errno != errno.EXDEV:
                     raise
                 return super().retire(listed, copy)

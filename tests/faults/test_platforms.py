@@ -75,7 +75,7 @@ def test_a_block_replaces_the_workers_whole_identity(monkeypatch):
     monkeypatch.setattr(credentials, "_read_block", lambda *_: block)
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"):
         monkeypatch.setenv(name, "the worker's")
-    with environment.variables(credentials.variables_from(["aws-credentials/plant"])):
+    with environment.variables(credentials.changes_from(["aws-credentials/plant"])):
         assert not os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"}
         assert (os.environ["AWS_PROFILE"], os.environ["AWS_CA_BUNDLE"]) == ("plant", "/etc/plant.pem")
     assert os.environ["AWS_SESSION_TOKEN"] == "the worker's"
