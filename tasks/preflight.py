@@ -2,10 +2,10 @@
 
 import importlib
 import socket
-import uuid
 from importlib.metadata import version
 
 from slowloop.contract.errors import SlowloopError, UsageError
+from slowloop.contract.store.base import require_create_if_absent
 from slowloop.infra import environment, tracking
 from slowloop.infra.tracking.server import TrackingServer
 from slowloop.pipeline.intake.arrivals import list_inbox
@@ -22,10 +22,9 @@ def check_package() -> str:
 
 @stage("check the store")
 def check_store(run: Run) -> str:
-    store, probe = run.workspace.store, f"alerts/preflight-{uuid.uuid4().hex}"
+    store = run.workspace.store
     list_inbox(store)
-    store.create(probe, b"1")
-    store.delete(probe)
+    require_create_if_absent(store)
     if run.workspace.experiment.dask:
         importlib.import_module("prefect_dask")
     return f"{store.url} can be read and written."

@@ -7,6 +7,10 @@ from typing import NamedTuple
 from slowloop.contract import keys
 from slowloop.contract.errors import StoreError, UsageError
 
+_PROBE = f"{keys.LEDGER}/probe-"
+# Not the inbox: a collector may have no right to write anywhere else, and shares no key with another writer.
+_KEPT_BY_THE_PIPELINE = (keys.LEDGER, keys.TABLE, keys.POLICIES, keys.ARCHIVE, keys.QUARANTINE)
+
 
 class UnusableKeyError(StoreError):
     """Nothing can be written under this key: it is too long, or a folder or a link is in its way."""
@@ -26,6 +30,7 @@ class Store(ABC):
     """
 
     url: str  # Absolute, and free of secrets.
+    _is_exclusive = False
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
@@ -73,6 +78,12 @@ class Store(ABC):
         except FileNotFoundError:
             return None
 
+    def _before_changing(self, key: str) -> None:
+        """A server may ignore create-if-absent, an old botocore drops it, and a share may have no hard links."""
+        if not self._is_exclusive and key.partition("/")[0] in _KEPT_BY_THE_PIPELINE and not key.startswith(_PROBE):
+            require_create_if_absent(self)
+            self._is_exclusive = True
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.url!r})"
 
@@ -84,7 +95,7 @@ def require_inside(key: str) -> str:
 
 
 def require_create_if_absent(store: Store) -> None:
-    key = f"{keys.LEDGER}/probe-{os.urandom(16).hex()}"
+    key = _PROBE + os.urandom(16).hex()
     store.create(key, b"first")
     overwrote = store.create(key, b"second") or store.read(key) != b"first"
     store.delete(key)

@@ -53,10 +53,12 @@ class FolderStore(Store):
             return file.read(length)
 
     def write(self, key: str, data: bytes) -> None:
+        self._before_changing(key)
         with self._errors(key, writing=True), self._staged(key, data) as temporary:
             _replace(temporary, self._path(key))
 
     def create(self, key: str, data: bytes) -> bool:
+        self._before_changing(key)
         with self._errors(key, writing=True), self._staged(key, data) as temporary:
             try:
                 os.link(temporary, self._path(key))  # Atomic, and fails if the name is taken.
@@ -72,6 +74,7 @@ class FolderStore(Store):
         return True
 
     def delete(self, key: str) -> None:
+        self._before_changing(key)
         with contextlib.suppress(FileNotFoundError), self._errors(key):
             os.unlink(self._path(key))
 

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from slowloop.contract import keys
 from slowloop.contract.errors import SlowloopError, StoreError, StoreUnreachableError, UsageError
-from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_create_if_absent, require_inside
+from slowloop.contract.store.base import ObjectInfo, Store, UnusableKeyError, require_inside
 
 _TIMEOUTS = {"connect_timeout": 5, "read_timeout": 60, "retries": {"total_max_attempts": 2}}
 _CONFLICT_PAUSES_SECONDS = (0.1, 0.5, 2.0)
@@ -30,7 +29,7 @@ class S3Store(Store):
             )
         self._prefix = f"{prefix}/" if prefix else ""
         self.url = f"s3://{self._bucket}/{prefix}".rstrip("/")
-        self._options, self._is_exclusive = options, False
+        self._options = options
         self._filesystems: dict[int, Any] = {}  # By process: a forked child cannot use its parent's connections.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -64,13 +63,12 @@ class S3Store(Store):
             return bytes(sync(self._s3.loop, response["Body"].read))
 
     def write(self, key: str, data: bytes) -> None:
+        self._before_changing(key)
         with self._errors(key, writing=True):
             self._s3.call_s3("put_object", Body=data, **self._address(key))
 
     def create(self, key: str, data: bytes) -> bool:
-        if key.startswith(f"{keys.LEDGER}/") and "/probe-" not in key and not self._is_exclusive:
-            require_create_if_absent(self)  # A server may ignore the condition, and an old botocore drops it.
-            self._is_exclusive = True
+        self._before_changing(key)
         pauses = iter(_CONFLICT_PAUSES_SECONDS)
         with self._errors(key, writing=True):
             while True:
@@ -92,6 +90,7 @@ class S3Store(Store):
                     return True
 
     def delete(self, key: str) -> None:
+        self._before_changing(key)
         with contextlib.suppress(FileNotFoundError), self._errors(key):
             self._s3.call_s3("delete_object", **self._address(key))
 

@@ -12,6 +12,9 @@ import pytest
 
 from slowloop.collector import session
 from slowloop.contract import SlowloopError, StoreError, UsageError
+from slowloop.pipeline import load_steps
+from slowloop.pipeline.ingest import ingest
+from tests.support.exchanger import store_for
 from tests.support.programs import slowloop_command
 from tests.support.rigs import publish, random_bundle, uploaded_rows, uploaded_steps
 
@@ -54,8 +57,8 @@ FolderStore.write = doomed(FolderStore.write, lambda key: True)
 """
 
 
-def start(store, workdir, *arguments, prelude=""):
-    command = [sys.executable, "-c", prelude + RIG, store.url, str(workdir), *map(str, arguments)]
+def start(store, workdir, *arguments, prelude="", program=RIG):
+    command = [sys.executable, "-c", prelude + program, store.url, str(workdir), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE)
 
 
@@ -84,6 +87,36 @@ def test_kill_9_at_random_moments_loses_and_doubles_nothing(store, tmp_path):
     with start(store, tmp_path / "rig", max(returned), max(returned) // 5 * 5 + 10) as process:
         note(returned, process.stdout)
     assert_each_action_is_there_once(store, returned)
+
+
+ON_A_PLANT = """
+import json, math, os, sys
+from slowloop.collector import Collector
+rig, (first, last) = Collector(*sys.argv[1:3], seed=0), map(int, sys.argv[3:])
+for n in range(first, last):
+    action = rig.act([62 + math.sin(n), 62, 20, 50 + n % 7], time=1.7e9 + 60 * n, request_id=n)
+    os.write(1, json.dumps([n, action.tolist()]).encode() + b"\\n")
+rig.sync()
+"""
+
+
+@pytest.mark.parametrize("settings", [{"release": "shadow"}, {"blocks": {"steps": 5, "old_controller": 0.5}}])
+def test_kill_9_changes_neither_the_advice_nor_the_blocks(tmp_path, settings):
+    tables = []
+    for kills in (0, 4):
+        workspace, returned = store_for(tmp_path / str(kills), **settings), {}
+        for left in range(kills, -1, -1):
+            steps = max(returned, default=0), 400
+            with start(workspace.store, tmp_path / f"rig-{kills}", *steps, program=ON_A_PLANT) as process:
+                lines = [process.stdout.readline() for _ in range(min(13, steps[1] - steps[0]))]
+                if left:
+                    process.kill()
+                note(returned, [*lines, *process.stdout])
+        ingest(workspace)
+        tables.append(load_steps(workspace.store).filter(["step", "action", "advice", "policy_version"]))
+    assert len(tables[0]) >= 399
+    assert tables[0].policy_version.isna().any()
+    assert tables[0].to_csv() == tables[1].to_csv()
 
 
 @pytest.mark.slow

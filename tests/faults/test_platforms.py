@@ -6,8 +6,10 @@ import ntpath
 import os
 import sys
 import time
+from unittest.mock import Mock
 
 import pytest
+from botocore.handlers import BUILTIN_HANDLERS
 
 from slowloop.collector.database import is_on_a_network_share
 from slowloop.contract.errors import StoreError
@@ -17,7 +19,11 @@ from slowloop.infra.tracking.versions import _flattened
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.intake import reading
 from slowloop.pipeline.intake.arrivals import split_location
+from slowloop.pipeline.releases.control import pause
 from slowloop.pipeline.status import status
+from slowloop.pipeline.training import train
+from slowloop.pipeline.workspace import Workspace
+from slowloop.tasks.preflight import check_store
 from tests.support import logs
 from tests.support.programs import slowloop
 
@@ -90,15 +96,54 @@ def test_mlflow_accepts_every_parameter_name_that_a_dict_space_gives():
     assert list(found) == ["spaces", "more.plain"]
 
 
-@pytest.mark.parametrize("any_store", ["moto"], indirect=True)
-def test_a_client_that_drops_the_condition_writes_no_ledger_entry(any_store, monkeypatch):
-    logs.upload(logs.experiment(any_store), "log.csv", logs.episode(0, 3))
-    before, store = any_store.list("ledger"), open_store(any_store.url)
+def drop_the_condition(store, monkeypatch):
     call = store._s3.call_s3
     monkeypatch.setattr(store._s3, "call_s3", lambda name, IfNoneMatch=None, **rest: call(name, **rest))  # noqa: N803
-    with pytest.raises(StoreError, match="create-if-absent"):
-        ingest(store, final=True)
-    assert any_store.list("ledger") == before
+
+
+def refuse_hard_links(store, monkeypatch):
+    monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EPERM, "Operation not permitted")))
+
+
+@pytest.mark.parametrize(
+    ("any_store", "weaken"), [("moto", drop_the_condition), ("folder", refuse_hard_links)], indirect=["any_store"]
+)
+def test_no_writer_changes_a_store_that_cannot_create_exclusively(any_store, weaken, monkeypatch):
+    logs.upload(workspace := logs.experiment(any_store), "first.csv", logs.episode(0, 20))
+    ingest(workspace, final=True)
+    logs.upload(workspace, "second.csv", logs.episode(1, 3))
+    before = any_store.list("")
+    for write in (
+        lambda store: ingest(store, final=True),
+        lambda store: train(store, force=True),
+        pause,
+        lambda store: check_store.fn(Mock(workspace=Workspace.open(store))),
+    ):
+        weaken(store := open_store(any_store.url), monkeypatch)
+        with pytest.raises(StoreError, match="each other's ledger entries"):
+            write(store)
+        assert any_store.list("") == before
+
+
+@pytest.mark.parametrize("any_store", ["moto"], indirect=True)
+def test_renewed_keys_are_picked_up_after_a_refusal(any_store, tmp_path, monkeypatch):
+    def issue(key):
+        (tmp_path / "keys").write_text(f"[default]\naws_access_key_id = {key}\naws_secret_access_key = secret\n")
+
+    def refuse_the_old_key(request, **_):
+        if "Credential=renewed/" not in str(request.headers["Authorization"]):
+            raise PermissionError("The provided token has expired.")
+
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setattr("botocore.handlers.BUILTIN_HANDLERS", [*BUILTIN_HANDLERS, ("before-send.s3", refuse_the_old_key)])
+    issue("expired")
+    with pytest.raises(StoreError, match="access denied"):
+        (store := open_store(any_store.url)).write("inbox/a", b"1")
+    issue("renewed")
+    store.write("inbox/a", b"1")
+    assert store.read("inbox/a") == b"1"
 
 
 def test_a_file_that_does_not_fit_in_memory_waits_and_keeps_no_other_out(tmp_path, monkeypatch):

@@ -1,23 +1,27 @@
 """Races and kills between real processes."""
 
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from slowloop.contract import Policy
+from slowloop.cli.main import main
+from slowloop.contract import Policy, open_store
 from slowloop.pipeline.ingest import ingest
 from slowloop.pipeline.ledger import Ledger
+from slowloop.pipeline.ledger.log import entry_key
 from slowloop.pipeline.status import status
 from slowloop.pipeline.training import train
 from slowloop.pipeline.verification import verify
+from tests.faults import scenes
 from tests.faults.harness import weights_of
 from tests.support import logs
 from tests.support.faults import MemoryStore
 
 # The real command, which says when it is about to make each ledger entry or optimiser state, and waits for a line.
 PAUSING = """
-import sys
+import shlex, sys
 from slowloop.cli.main import main
 from slowloop.contract import open_store
 
@@ -32,7 +36,7 @@ def paused(store, key, data):
     return real(store, key, data)
 
 setattr(kind, method, paused)
-sys.exit(max(main([command, url]) for command in sys.argv[4:]))
+sys.exit(max(main([*shlex.split(command), url]) for command in sys.argv[4:]))
 """
 
 
@@ -90,3 +94,37 @@ def test_a_killed_trainer_leaves_the_old_policy_and_nothing_to_wait_for(store, s
     assert train(store).current_version == 1
     assert weights_of(store) == undisturbed_weights()
     assert verify(store).problems == []
+
+
+def killed_and_repeated(start, stores, ending, *commands):
+    """The first store's run is killed as it is about to commit, and is run again. The second is left in peace."""
+    run = start(stores[0], "create", ending, *commands)
+    assert "paused\n" in run.stdout
+    run.kill()
+    run.wait()
+    for store in stores:
+        assert [main([*shlex.split(command), store.url]) for command in commands] == [0] * len(commands)
+    assert scenes.outcome(stores[0]) == scenes.outcome(stores[1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scene", "entry", "commands"),
+    [
+        (scenes.rescoring, 1, ("ingest", "train")),
+        (scenes.from_logs, 1, ("pretrain --method model",)),
+        (scenes.shadow, 2, ("ingest", "promote")),
+        (scenes.blocks, 2, ("ingest", "train")),
+        (scenes.collapse, 2, ("ingest", "train")),
+    ],
+)
+def test_a_kill_in_a_later_stage_changes_nothing(tmp_path, start, scene, entry, commands):
+    stores = [scenes.copied(scene(), open_store(tmp_path / name)) for name in ("killed", "undisturbed")]
+    killed_and_repeated(start, stores, entry_key(Ledger(scene()).state.number + entry), *commands)
+
+
+@pytest.mark.slow
+def test_a_killed_carry_is_simply_run_again(tmp_path, start):
+    old = scenes.copied(scenes.blocks(), open_store(tmp_path / "old"))
+    command = shlex.join(["init", "--config", str(scenes.wider_config(tmp_path)), "--carry", old.url])
+    killed_and_repeated(start, [open_store(tmp_path / name) for name in "ab"], entry_key(1), command)
