@@ -33,6 +33,7 @@ def ingest_lines(files: Sequence[FileRecord], overdue_steps: int = 0) -> list[st
         [f"Quarantined {problem.describe(name)}" for name, record in named for problem in record.problems[:3]],
         [f"Warning: {warning.describe(name)}" for name, record in named for warning in record.warnings],
         [f"Waiting: {name}: {record.waiting}" for name, record in named if record.waiting],
+        [f"No new step: {name}: {record.why_no_step}" for name, record in named if record.why_no_step],
         [f"Duplicate: {name} repeats {short_name(r.duplicate_of)}." for name, r in named if r.duplicate_of],
     ):
         lines += group[:_MOST_LINES]

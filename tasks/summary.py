@@ -51,6 +51,7 @@ def summary(workspace: Workspace, outcome: Outcome, mlflow_link: str | None) -> 
         "Held back": [outcome.update.held_back] if outcome.update and outcome.update.held_back else [],
         "Accepted": accepted,
         "Half-written": [f"{name}: {record.waiting}" for name, record in named if record.waiting],
+        "No new step": [f"{name}: {record.why_no_step}" for name, record in named if record.why_no_step],
         "Duplicates": [f"{name} repeats {short_name(r.duplicate_of)}" for name, r in named if r.duplicate_of],
     }.items():
         lines += markdown.section(title, items)

@@ -64,6 +64,15 @@ class FileRecord(Record, frozen=True, kw_only=True):
     bookmark: Bookmark | None = None  # Only for a file that is large enough to be worth one.
     piece_from: int = 0  # The line at which this reading began, unless it was of the whole file.
 
+    @property
+    def why_no_step(self) -> str:
+        """Empty if it gave a step, or if its outcome, a warning or `waiting` already says why it gave none."""
+        if self.outcome != "accepted" or self.steps or self.waiting or self.warnings:
+            return ""
+        if self.rows:
+            return "No new row has an action: it holds final observations, late rewards or corrections."
+        return "All of its steps are in the table already."
+
 
 class Activity(Record, frozen=True, kw_only=True):
     """A source's last upload."""

@@ -30,6 +30,11 @@ from slowloop.pipeline.table.steps import Steps
 logger = logging.getLogger(__name__)
 
 _WORTH_RELEASING_BYTES = 2**25
+_NO_VALUES = Problem(
+    "The file has no row with a value in it.",
+    "If its rows are only separators, the logger printed its numbers as nothing: with newlib-nano, link with "
+    "`-u _printf_float`.",
+)
 
 
 def parse_file(
@@ -82,7 +87,9 @@ def parse_table(table: RawTable, request: Request, experiment: Experiment) -> Pa
     if table.waiting and request.mapping.end_of_file != "continues":
         raise FileIncompleteError(table.waiting)
     if not len(table):
-        return ParsedFile(Steps.build(0, experiment.observation, experiment.action), table.warnings, table.waiting)
+        is_all = not table.waiting and not (request.piece and request.piece.start)
+        warnings = [*table.warnings, _NO_VALUES] if is_all else table.warnings
+        return ParsedFile(Steps.build(0, experiment.observation, experiment.action), warnings, table.waiting)
     try:
         rows = read_rows(table, request, experiment)
         table.columns.clear()

@@ -137,7 +137,9 @@ def test_renewed_keys_are_picked_up_after_a_refusal(any_store, tmp_path, monkeyp
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
-    monkeypatch.setattr("botocore.handlers.BUILTIN_HANDLERS", [*BUILTIN_HANDLERS, ("before-send.s3", refuse_the_old_key)])
+    monkeypatch.setattr(
+        "botocore.handlers.BUILTIN_HANDLERS", [*BUILTIN_HANDLERS, ("before-send.s3", refuse_the_old_key)]
+    )
     issue("expired")
     with pytest.raises(StoreError, match="access denied"):
         (store := open_store(any_store.url)).write("inbox/a", b"1")
