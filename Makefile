@@ -47,6 +47,10 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.update_speed
 	$(BIN)/python -m benchmarks.ingest_speed --only speed
 	$(BIN)/python -m benchmarks.history --repeats 5
+	$(BIN)/python -m benchmarks.large_files
+	$(BIN)/python -m benchmarks.endless --only files
+	$(BIN)/python -m benchmarks.endless --only log
+	$(BIN)/python -m benchmarks.soak --years 5
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.real_steps
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.from_logs
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.trim

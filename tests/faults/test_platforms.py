@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import pytest
 from botocore.handlers import BUILTIN_HANDLERS
 
+from slowloop.cli.reports import ingest_lines
 from slowloop.collector.database import is_on_a_network_share
 from slowloop.contract.errors import StoreError
 from slowloop.contract.store import FolderStore, folder, open_store
@@ -163,3 +164,20 @@ def test_a_file_that_does_not_fit_in_memory_waits_and_keeps_no_other_out(tmp_pat
     assert "memory" in status(tmp_path)["waiting_files"][0]["reason"]
     monkeypatch.undo()
     assert ingest(workspace, final=True).steps == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("header.csv", "episode,step,obs_0,obs_1,action,reward\n", "no row with a value"),
+        ("nano.csv", "episode,step,obs_0,obs_1,action,reward\n,,,,,\n,,,,,\n", "_printf_float"),
+        ("list.json", "[]", "no row with a value"),
+        ("closing.csv", "episode,step,obs_0,obs_1,action,reward,truncated\n0,3,1,2,,,1\n", "No new row has an action"),
+    ],
+)
+def test_a_file_that_gives_no_step_says_why(tmp_path, name, text, said):
+    workspace = logs.experiment(tmp_path)
+    logs.upload(workspace, name, text.encode())
+    report = ingest(workspace, final=True)
+    assert report.steps == 0
+    assert any(name in line and said in line for line in ingest_lines(report.files))
