@@ -44,7 +44,10 @@ def found_experiment(
 ) -> Workspace:
     """`begin` writes the files that the first ledger entry names, and returns that entry for this experiment id."""
     ledger = Ledger(opened)
-    if ledger.state.number or opened.info(keys.CURRENT):
+    is_published = opened.info(keys.CURRENT) is not None
+    if ledger.state.number and not is_published:  # An `init` was cut short after its commit.
+        publish(Workspace.open(opened))
+    if ledger.state.number or is_published:
         raise _exists(opened)
     require_create_if_absent(opened)
     if not opened.create(keys.SETTINGS, dump_yaml({"format": SETTINGS_FORMAT} | settings, comments)):

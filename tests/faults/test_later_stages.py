@@ -18,7 +18,7 @@ from slowloop.pipeline.training import train
 from slowloop.pipeline.workspace import Workspace
 from tests.faults import scenes
 from tests.faults.harness import at_each
-from tests.support.faults import Crash, Intercepted, MemoryStore, crash_after
+from tests.support.faults import Crash, Intercepted, MemoryStore
 
 
 def a_round(store):
@@ -42,6 +42,21 @@ def go_back(store):
     control.shadow(store)
 
 
+def crash_after_writes(count):
+    """Reads are not counted, since a process that has run the job before remembers some of them."""
+    done = []
+
+    def intercept(call):
+        if len(done) < count:
+            answer = call.perform()
+            done.extend([call] * call.writes)
+        if len(done) == count:
+            raise Crash
+        return answer
+
+    return intercept
+
+
 def survives_a_crash_at_every_call(start, job):
     """A crash at a read leaves what a crash after the write before it leaves, so the writes stand for all calls."""
     job(watched := Intercepted(undisturbed := start.copy()))
@@ -50,7 +65,7 @@ def survives_a_crash_at_every_call(start, job):
 
     def trial(call):
         with pytest.raises(Crash):
-            job(Intercepted(store := start.copy(), crash_after(call.number)))
+            job(Intercepted(store := start.copy(), crash_after_writes(writes.index(call) + 1)))
         if start.list("policies"):
             Policy.load(store)  # Whole, before any recovery.
         job(store)
