@@ -79,6 +79,23 @@ def peer_update(workload: Workload, rollout: Rollout) -> Callable[[], object]:
     return model.train
 
 
+def bare_products(workload: Workload, _: Rollout) -> Callable[[], object]:
+    """The hidden layers' matrix products and nothing else, on rows that stay in the cache. No update does with less."""
+    rows, width, generator = min(workload.minibatch, 512), workload.width, np.random.default_rng(0)
+    obs, (hidden, slope) = generator.random((rows, FEATURES), np.float32), np.empty((2, rows, width), np.float32)
+    (first, first_slope), (second, second_slope) = (
+        generator.random((2, n, width), np.float32) for n in (FEATURES, width)
+    )
+
+    def work() -> None:
+        for _ in range(2 * workload.epochs * workload.steps // rows):  # The actor's and the critic's.
+            np.dot(np.dot(obs, first, out=hidden), second, out=slope)
+            np.dot(hidden.T, slope, out=second_slope)
+            np.dot(obs.T, np.dot(slope, second, out=hidden), out=first_slope)
+
+    return work
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
@@ -86,17 +103,20 @@ def main() -> None:
     options = parser.parse_args()
     threadpool_limits(1)
     torch.set_num_threads(1)
-    print("| workload | slowloop, samples/s | Stable-Baselines3, samples/s | ratio |\n|---|---|---|---|")
+    print("| workload | slowloop, samples/s | Stable-Baselines3, samples/s | ratio | limit |\n|---|---|---|---|---|")
     for name in options.workloads:
         workload = WORKLOADS[name]
-        rollout, best = made_up_rollout(workload.steps), {slowloop_update: np.inf, peer_update: np.inf}
+        rollout, best = (
+            made_up_rollout(workload.steps),
+            dict.fromkeys((slowloop_update, peer_update, bare_products), np.inf),
+        )
         for prepare in list(best) * options.repeats:
             work = prepare(workload, rollout)
             start = time.process_time()
             work()
             best[prepare] = min(best[prepare], time.process_time() - start)
-        ours, theirs = (workload.steps * workload.epochs / seconds for seconds in best.values())
-        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}x |", flush=True)
+        ours, theirs, most = (workload.steps * workload.epochs / seconds for seconds in best.values())
+        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}x | {most / theirs:.1f}x |", flush=True)
 
 
 if __name__ == "__main__":

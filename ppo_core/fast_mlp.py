@@ -25,8 +25,9 @@ from slowloop.ppo_core.runners import Minibatch, RecurrentRunner, RowLosses, Run
 Slopes = Callable[[Array, Array], tuple[Array, Array | None]]
 
 _CACHED_ROWS = 512  # More at once, and the activations fall out of the processor's cache.
+_FEW_VALUES = 4096  # Up to here, the cost of a call to torch outweighs its quicker arithmetic.
 _MINUS_ONE = torch.tensor(-1.0)
-_tanh_backward = torch.ops.aten.tanh_backward.grad_input
+_ONE = np.float32(1)
 
 
 class _Buffer:
@@ -77,8 +78,8 @@ class FastRunner(Runner):
         """As `backward`."""
         members, share = minibatch.members, 1 / minibatch.row_count
         self._set_gradient(self._gradients, members[:_CACHED_ROWS], slopes, share)
-        for rows in in_batches(members[_CACHED_ROWS:], _CACHED_ROWS):
-            self._set_gradient(self._spare_gradients, rows, slopes, share)
+        for start in range(_CACHED_ROWS, len(members), _CACHED_ROWS):
+            self._set_gradient(self._spare_gradients, members[start : start + _CACHED_ROWS], slopes, share)
             self.network.gradient.add_(self._spare_gradient)
         self.ranks.add_up(self.network.gradient)
 
@@ -96,7 +97,7 @@ class FastRunner(Runner):
                 hidden, below = buffers[layer - 1]
                 slope = self._multiply(slope, self._weights.weights[layer], out=below.array)
                 if self._tanh:
-                    _tanh_backward(below.tensor, hidden.tensor, grad_input=below.tensor)
+                    slope *= np.subtract(_ONE, np.square(hidden.array, out=hidden.array), out=hidden.array)
                 else:
                     below.tensor.mul_(hidden.tensor.sign_())
 
@@ -107,7 +108,9 @@ class FastRunner(Runner):
             self._buffers[count] = [(_Buffer(count, len(bias)), _Buffer(count, len(bias))) for bias in biases[:-1]]
         for weight, bias, (hidden, _) in zip(weights, biases, self._buffers[count], strict=False):
             features = self._multiply(features, weight.T, out=hidden.array)
-            if self._tanh:  # tanh(x) is 2 sigmoid(2x) - 1, and torch's sigmoid is the quicker by far.
+            if self._tanh and features.size <= _FEW_VALUES:
+                np.tanh(np.add(features, bias, out=features), out=features)
+            elif self._tanh:  # tanh(x) is 2 sigmoid(2x) - 1, and torch's sigmoid is the quicker by far.
                 torch.add(torch.from_numpy(bias + bias), hidden.tensor, alpha=2, out=hidden.tensor).sigmoid_()
                 torch.add(_MINUS_ONE, hidden.tensor, alpha=2, out=hidden.tensor)
             else:

@@ -48,10 +48,15 @@ class Runner:
 
     def minibatches(self, size: int, generator: np.random.Generator) -> Iterator[Minibatch]:
         """One shuffled pass over the training rows, in nearly equal parts of about `size` rows or fewer."""
+        order = shuffled(self._members, self._block, generator)
+        rows_before, start = np.append(0, self._training_rows[order].cumsum()), 0
         count = self._minibatches_in_a_pass(size)
-        for members in np.array_split(shuffled(self._members, self._block, generator), count):
+        length, longer = divmod(len(order), count)
+        for number in range(count):
+            members = order[start : (end := start + length + (number < longer))]
             members.sort()  # Neighbours are cheaper to read from a table on disk.
-            yield Minibatch(members[self.ranks.share], int(self._training_rows[members].sum()))
+            yield Minibatch(members[self.ranks.share], int(rows_before[end] - rows_before[start]))
+            start = end
 
     def draw(
         self, passes: float, size: int, generator: np.random.Generator, progress: Progress | None = None
