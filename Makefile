@@ -46,6 +46,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.advantage_speed
 	$(BIN)/python -m benchmarks.update_speed
 	$(BIN)/python -m benchmarks.ingest_speed --only speed
+	$(BIN)/python -m benchmarks.historian
 	$(BIN)/python -m benchmarks.history --repeats 5
 	$(BIN)/python -m benchmarks.large_files
 	$(BIN)/python -m benchmarks.endless --only files
@@ -54,6 +55,7 @@ bench: .venv/.bench
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.real_steps
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.from_logs
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.trim
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.wild_values
 
 # mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
 links:
