@@ -56,6 +56,7 @@ bench: .venv/.bench
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.from_logs
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.trim
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.wild_values
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.plants.model_fit
 
 # mypy, import-linter and editors do not follow the package-dir mapping of pyproject.toml.
 links:
