@@ -25,10 +25,12 @@ test-platforms: .venv/.dev
 	SLOWLOOP_TESTS_NEED_PROGRAMS=1 $(PYTEST) -m platforms
 
 # In an environment of its own, with the lowest version that pyproject.toml allows of each dependency.
+# uv installs it, because pip takes hours to find the releases of boto3 and aiobotocore that fit.
 test-lowest: | $(BIN)/pip
 	$(PYTHON) -m venv --clear .venv/lowest
 	$(BIN)/python tests/lowest.py > .venv/lowest/floors.txt
-	.venv/lowest/bin/pip install --quiet --constraint .venv/lowest/floors.txt --editable '.[dev,dask,aws,opcua]'
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python .venv/lowest --constraint .venv/lowest/floors.txt --editable '.[dev,dask,aws,opcua]'
 	PATH="$(CURDIR)/.tools/bin:$$PATH" .venv/lowest/bin/pytest --quiet --numprocesses 2 --dist loadfile -m 'not platforms'
 
 lint: .venv/.dev links
@@ -45,6 +47,7 @@ format: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.advantage_speed
 	$(BIN)/python -m benchmarks.update_speed
+	$(BIN)/python -m benchmarks.peek_speed
 	$(BIN)/python -m benchmarks.ingest_speed --only speed
 	$(BIN)/python -m benchmarks.historian
 	$(BIN)/python -m benchmarks.history --repeats 5
