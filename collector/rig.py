@@ -77,7 +77,7 @@ class Collector:
 
     def policy_version(self, episode: EpisodeId | None = None) -> int:
         """Of the open episode, or else of the next one."""
-        return self._session.view(episode)[0].version
+        return self._session.view(episode).controller.version
 
     def act(
         self,
@@ -192,19 +192,19 @@ class Collector:
 
     def peek(self, obs: Any, *, explore: bool = False, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """What the policy would send now, guards included, in shadow too. Records nothing, and moves no memory on."""
-        controller, state = self._session.view(episode)
-        decision, _ = controller.step(obs, state, self._peek_generator if explore else None, mask)
-        return to_user(controller.action, decision.sent, single=True)
+        controller, state, memory = self._session.view(episode)
+        sent = controller.peek(obs, state, memory, self._peek_generator if explore else None, mask)
+        return to_user(controller.action, sent, single=True)
 
     def peek_log_prob(self, obs: Any, action: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> Any:
         """The log-probability that the policy would choose this action now."""
-        controller, state = self._session.view(episode)
-        return controller.policy.log_prob(obs, action, mask=mask, state=controller.memory_of(state))
+        controller, _, memory = self._session.view(episode)
+        return controller.policy.log_prob(obs, action, mask=mask, state=memory)
 
     def peek_distribution(self, obs: Any, *, mask: Any = None, episode: EpisodeId | None = None) -> ActionDistribution:
         """What the policy would draw from now, as a batch of one."""
-        controller, state = self._session.view(episode)
-        return controller.policy.distribution(obs, mask=mask, state=controller.memory_of(state))
+        controller, _, memory = self._session.view(episode)
+        return controller.policy.distribution(obs, mask=mask, state=memory)
 
     def sync(self, *, switch_open_episodes: bool = True, timeout: float = PATIENCE_SECONDS) -> SyncResult:
         """Fetch the newest policy and upload the journal. If the store is out of reach, warn and keep the steps.

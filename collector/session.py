@@ -4,7 +4,7 @@ import contextlib
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,19 @@ from slowloop.collector.rows import EpisodeId, Row
 from slowloop.contract.bundle import sha256
 from slowloop.contract.controller import Controller, EpisodeState
 from slowloop.contract.errors import StoreError, UsageError
+from slowloop.contract.spaces import Array
 from slowloop.contract.store import FolderStore, Store
 
 TURN_SECONDS = 5.0
 OPENING_PATIENCE_SECONDS = 3.0
+
+
+class View(NamedTuple):
+    """The policy that would act next, and where the open episode or a new one stands."""
+
+    controller: Controller
+    state: EpisodeState
+    memory: Array | None
 
 
 class Session:
@@ -34,7 +43,7 @@ class Session:
         self.source = settle_source(self.database, self.journal, name)
         self._seed = seed
         self._acting: BinaryIO | None = None
-        self._views: dict[EpisodeId | None, tuple[tuple[int, int], tuple[Controller, EpisodeState]]] = {}
+        self._views: dict[EpisodeId | None, tuple[tuple[int, int], View]] = {}
 
     def look_for_policy(self, *, wanted: bool) -> None:
         """With one cached this is brief, and an episode in progress does not wait for a server at all."""
@@ -60,8 +69,7 @@ class Session:
             self.link.fetch()
             return self._record(change, episode_name(episode), request_id, question)
 
-    def view(self, episode: Any) -> tuple[Controller, EpisodeState]:
-        """The policy that would act next, and the state of the open episode or of a new one."""
+    def view(self, episode: Any) -> View:
         name = None if episode is None else episode_name(episode)
         revision, cached = self.database.revision(), self._views.get(name)
         if cached and cached[0] == revision:
@@ -72,11 +80,12 @@ class Session:
             controller, running = self._look(name)
         assert controller is not None
         self._views = {key: view for key, view in self._views.items() if view[0] == revision}
-        self._views[name] = (revision, (controller, running.state_for(controller) if running else EpisodeState()))
+        state = running.state_for(controller) if running else EpisodeState()
+        self._views[name] = (revision, View(controller, state, controller.memory_of(state)))
         return self._views[name][1]
 
     def for_user(self, plain_action: Any) -> Any:
-        controller = self.cache.any_controller() or self.view(None)[0]
+        controller = self.cache.any_controller() or self.view(None).controller
         return controller.for_user(controller.checked_action(plain_action))
 
     def require_recent_policy(self) -> None:

@@ -7,7 +7,6 @@ import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from slowloop.contract.guards import Guards
 from slowloop.contract.observations import CheckedObservation, ObservationChecker, batch_of_one
 from slowloop.contract.policy import Policy
 from slowloop.contract.spaces import Array, to_plain, to_user
-from slowloop.contract.trim import EASING_STEPS
+from slowloop.contract.trim import EASING_STEPS, within
 
 GUARD, ADVICE, ADVICE_VERSION = "guard", "advice", "advice_version"  # Columns that a rig adds.
 GUARD_NAMES = ("max_action_change", "trim", "easing", "fallback_action", "fallback_to_old_controller", "no_reference")
@@ -79,8 +78,23 @@ class Controller:
         """A random draw if there is a generator, and otherwise the most likely action."""
         if self._has_no_say:
             return self._as_old_controller(obs, state, advise=False)
+        decision, after = self._decide(obs, state, self.memory_of(state), generator, mask)
+        if self._history:
+            after.memory = self._remember(decision.memory, decision.observation, decision.sent)
+        return decision, after
+
+    def peek(
+        self, obs: Any, state: EpisodeState, memory: Array | None, generator: np.random.Generator | None, mask: Any
+    ) -> Array:
+        """What `step` would send. `memory` is `memory_of(state)`, which a caller that peeks often can keep."""
+        if self._has_no_say:
+            return self._as_old_controller(obs, state, advise=False)[0].sent
+        return self._decide(obs, state, memory, generator, mask)[0].sent
+
+    def _decide(
+        self, obs: Any, state: EpisodeState, memory: Array | None, generator: np.random.Generator | None, mask: Any
+    ) -> tuple[Decision, EpisodeState]:
         seen, guards = self.check(obs), self.guards
-        memory = self.memory_of(state) if self._memory_size else None
         noise, noise_state = None, state.noise
         if generator and self._noise_hold > 1:
             noise, noise_state = next_noise(noise_state, self._noise_hold, guards.layout.continuous_count, generator)
@@ -95,13 +109,11 @@ class Controller:
             if guards.fallback is None:
                 raise DataError(f"Policy {self.version} gives no finite action for this observation. Check the sensor.")
             sent, guard = guards.fallback, "fallback_action"
-        elif guards.max_change is not None and ((limited := guards.limit(chosen, state.in_force)) != chosen).any():
+        elif guards.max_change is not None and _differ(limited := guards.limit(chosen, state.in_force), chosen):
             sent, guard = limited, "max_action_change"
         else:
             sent, guard = chosen, None
         after.in_force = sent
-        if self._history:
-            after.memory = self._remember(memory, seen, sent)
         explored = generator is not None
         return Decision(
             seen, sent if chosen is None else chosen, sent, guard, distribution, memory, mask, explored
@@ -253,16 +265,21 @@ class Controller:
         starts = state.in_force is None
         easing = EASING_STEPS if starts or state.acted != actor else state.easing
         after.acted, after.easing = actor, max(easing - 1, 0)
-        before = layout.split(state.in_force)[0] if state.in_force is not None else reference
-        stages = {"": layout.split(chosen)[0].astype(np.float64)}
+        wanted, guard = layout.continuous(chosen), None
+        if easing or guards.max_change is not None:
+            before = reference if state.in_force is None else layout.continuous(state.in_force)
         if easing:
             trim_before = before - (reference if state.reference is None else np.array([state.reference]))
-            stages["easing"] = trim.eased(stages[""], reference, trim_before)
+            if _differ(eased := trim.eased(wanted, reference, trim_before), wanted):
+                wanted, guard = eased, "easing"
         if guards.max_change is not None:
-            last = layout.split(guards.initial)[0] if starts and guards.initial is not None else before
-            stages["max_action_change"] = [*stages.values()][-1].clip(
-                last - guards.max_change, last + guards.max_change
-            )
-        stages["trim"] = layout.inside(trim.within([*stages.values()][-1], reference))
-        changed = [name for (_, old), (name, new) in pairwise(stages.items()) if (old != new).any()]
-        return layout.join(stages["trim"], _NO_CHOICES), changed[-1] if changed else None
+            last = layout.continuous(guards.initial) if starts and guards.initial is not None else before
+            if _differ(limited := within(wanted, last, guards.max_change), wanted):
+                wanted, guard = limited, "max_action_change"
+        held = layout.inside(trim.within(wanted, reference))
+        return layout.join(held, _NO_CHOICES), "trim" if _differ(held, wanted) else guard
+
+
+def _differ(first: Array, second: Array) -> bool:
+    """On a few numbers, comparing lists is several times as quick as comparing arrays."""
+    return bool((first != second).any() if first.dtype.names else first.tolist() != second.tolist())

@@ -78,6 +78,12 @@ class ActionLayout:
             names += leaf.names or ([stem] if leaf.size == 1 else [f"{stem}_{at}" for at in range(leaf.size)])
         return names
 
+    def continuous(self, batch: Array) -> Array:
+        """The first half of `split`."""
+        if isinstance(self.space, Box) and batch.ndim == 2:
+            return batch.astype(np.float64)
+        return self.split(batch)[0]
+
     def split(self, batch: Array) -> tuple[Array, Array]:
         """[batch, continuous_count] float64 in the user's units, and [batch, choices] indices counted from 0."""
         count = len(batch)

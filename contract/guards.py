@@ -10,7 +10,7 @@ from slowloop.contract.encoding import ActionLayout
 from slowloop.contract.errors import DataError, UsageError
 from slowloop.contract.space_specs import suggestion
 from slowloop.contract.spaces import Array, Box, Dict, Space, leaf_values, leaves, to_batch
-from slowloop.contract.trim import Trim
+from slowloop.contract.trim import Trim, within
 
 SETTINGS = ("max_action_change", "initial_action", "fallback_action", "observation_low", "observation_high", "trim")
 
@@ -58,8 +58,8 @@ class Guards:
         if self.max_change is None or (previous := self.initial if previous is None else previous) is None:
             return action
         wanted, choices = self.layout.split(action)
-        last = self.layout.inside(self.layout.split(previous)[0])
-        return self.layout.join(np.minimum(np.maximum(wanted, last - self.max_change), last + self.max_change), choices)
+        last = self.layout.inside(self.layout.continuous(previous))
+        return self.layout.join(within(wanted, last, self.max_change), choices)
 
 
 def tighter(old: Mapping[str, Any], new: Mapping[str, Any], observation: Space, action: Space) -> dict[str, Any]:

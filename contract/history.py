@@ -40,6 +40,8 @@ class History:
 
     def inputs_from_state(self, features: Array, state: Array | None) -> Array:
         state = self._start(len(features)) if state is None else state
+        if len(state) == 1 and state[0, 0] >= self.lags:
+            return np.concatenate([features, state[:, 1:]], axis=1)
         return self.inputs(features, state[:, 1:].reshape(len(state), self.lags, self.step_size), state[:, 0])
 
     def steps(self, observations: Array, applied: Array) -> Array:

@@ -10,6 +10,7 @@ from slowloop.contract.history import History
 from slowloop.contract.spaces import Array
 
 _FOLDABLE_DEVIATIONS = 1e4
+_HALF = np.array(0.5)  # A Python float would be converted at each use.
 
 
 class Network:
@@ -22,6 +23,7 @@ class Network:
         self.history = History(architecture, tensors["action.centre"]) if architecture.history > 1 else None
         self._body = [self._layer(f"body.{index}") for index in range(len(architecture.hidden))]
         self._head = self._layer("head")
+        self._cell = _Cell(architecture, self._tensors) if architecture.recurrent else None
         self._activate: Callable[[Array], Array] = np.tanh if architecture.activation == "tanh" else _relu
         mean, std = self._tensors["obs.mean"], self._tensors["obs.std"]
         self._scaling: tuple[Array, Array] | None = (mean[None], std[None])
@@ -37,19 +39,19 @@ class Network:
         if self.history:
             return self._embed(observations, state).dot(self._head[0]) + self._head[1], None
         hidden = self._embed(observations)
-        if self._architecture.recurrent:
-            state = self._remember(hidden, self._start(len(hidden)) if state is None else state)
+        if self._cell:
+            state = self._cell.step(hidden, self._start(len(hidden)) if state is None else state)
             hidden = state[:, : self._architecture.recurrent_size]
         return hidden.dot(self._head[0]) + self._head[1], state
 
     def forward_sequence(self, observations: Array, state: Array | None) -> tuple[Array, Array | None]:
         """As `forward`, for consecutive steps of one episode. The state is [1, state_size]."""
-        if not self._architecture.recurrent:
+        if not self._cell:
             return self.forward(observations, None)
         state = self._start(1) if state is None else state
         remembered = np.empty((len(observations), self._architecture.recurrent_size))
         for index, hidden in enumerate(self._embed(observations)):
-            state = self._remember(hidden[None], state)
+            state = self._cell.step(hidden[None], state)
             remembered[index] = state[0, : self._architecture.recurrent_size]
         return remembered @ self._head[0] + self._head[1], state
 
@@ -83,22 +85,34 @@ class Network:
             image = np.maximum(image, 0).transpose(0, 3, 1, 2)
         return image.reshape(len(image), -1)
 
-    def _remember(self, inputs: Array, state: Array) -> Array:
-        size, tensors = self._architecture.recurrent_size, self._tensors
-        from_input = inputs @ tensors["memory.weight_ih"].T + tensors["memory.bias_ih"]
-        from_state = state[:, :size] @ tensors["memory.weight_hh"].T + tensors["memory.bias_hh"]
-        if self._architecture.recurrent == "gru":
-            reset, keep = np.split(_sigmoid(from_input[:, : 2 * size] + from_state[:, : 2 * size]), 2, axis=1)
-            proposal = np.tanh(from_input[:, 2 * size :] + reset * from_state[:, 2 * size :])
-            return np.asarray((1 - keep) * proposal + keep * state)
-        admit, keep, proposal, emit = np.split(from_input + from_state, 4, axis=1)
-        cell = _sigmoid(keep) * state[:, size:] + _sigmoid(admit) * np.tanh(proposal)
-        return np.concatenate([_sigmoid(emit) * np.tanh(cell), cell], axis=1)
+
+class _Cell:
+    """torch's GRUCell or LSTMCell.
+
+    A sigmoid is (1 + tanh(x / 2)) / 2. The weights of the gates are halved here, so that one tanh serves them all.
+    """
+
+    def __init__(self, architecture: Architecture, tensors: Tensors) -> None:
+        self._size, self._is_gru = architecture.recurrent_size, architecture.recurrent == "gru"
+        halved = np.repeat([0.5, 0.5, 1] if self._is_gru else [0.5, 0.5, 1, 0.5], self._size)[None]
+        self._weights = [np.ascontiguousarray(tensors[f"memory.weight_{end}"].T * halved) for end in ("ih", "hh")]
+        self._biases = [tensors[f"memory.bias_{end}"] * halved for end in ("ih", "hh")]
+        self._both_biases = self._biases[0] + self._biases[1]
+
+    def step(self, inputs: Array, state: Array) -> Array:
+        size = self._size
+        from_input, from_state = inputs.dot(self._weights[0]), state[:, :size].dot(self._weights[1])
+        if self._is_gru:
+            from_input += self._biases[0]
+            from_state += self._biases[1]
+            gates = _HALF + _HALF * np.tanh(from_input[:, : 2 * size] + from_state[:, : 2 * size])
+            proposal = np.tanh(from_input[:, 2 * size :] + gates[:, :size] * from_state[:, 2 * size :])
+            return np.asarray(proposal + gates[:, size:] * (state - proposal))
+        squashed = np.tanh(from_input + from_state + self._both_biases)
+        gates = _HALF + _HALF * squashed
+        cell = gates[:, size : 2 * size] * state[:, size:] + gates[:, :size] * squashed[:, 2 * size : 3 * size]
+        return np.concatenate([gates[:, 3 * size :] * np.tanh(cell), cell], axis=1)
 
 
 def _relu(values: Array) -> Array:
     return np.maximum(values, 0)
-
-
-def _sigmoid(values: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * values))

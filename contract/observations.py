@@ -1,6 +1,7 @@
 """One observation as a rig gives it: whether the policy can read it, and whether the guards accept it."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -34,10 +35,13 @@ class ObservationChecker:
         self._space, self._guards, self._possible = space, guards, flat_bounds(space)
         is_vector = isinstance(space, Box) and len(space.shape) == 1 and "float" in space.dtype
         self._vector = (space.shape, np.dtype(space.dtype)) if isinstance(space, Box) and is_vector else None
+        self._limits = (guards.low.tolist(), guards.high.tolist()) if is_vector else ([], [])
 
     def check(self, obs: Any) -> CheckedObservation:
         """Without a fallback action or a trim, one that cannot be read raises DataError."""
         batch, guarded = self._moderate_vector(obs), self._guards.fallback is not None or bool(self._guards.trim)
+        if batch is not None and (not guarded or self._is_within_limits(batch[0].tolist())):
+            return CheckedObservation(batch, obs, False, True, True)
         is_moderate = batch is not None
         if batch is None:
             try:
@@ -51,6 +55,11 @@ class ObservationChecker:
             return CheckedObservation(batch, obs, False, True, is_moderate)
         low, high = self._possible
         return CheckedObservation(batch, obs, True, bool(((flat >= low) & (flat <= high)).all()), is_moderate)
+
+    def _is_within_limits(self, values: list[float]) -> bool:
+        """As `Guards.accepts`, and quicker on a few finite numbers."""
+        low, high = self._limits
+        return all(map(operator.le, low, values)) and all(map(operator.le, values, high))
 
     def _moderate_vector(self, obs: Any) -> Array | None:
         """The commonest observation, whose general check would cost more than the network does."""

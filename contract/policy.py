@@ -30,7 +30,9 @@ class Policy:
         self.layout = ActionLayout(self.action_space)
         self.network = Network(bundle.architecture, bundle.tensors)
         self._centre, self._scale = bundle.tensors["action.centre"][None], bundle.tensors["action.scale"][None]
-        self._reference, self._encoder = list(bundle.architecture.reference), ObservationEncoder(self.observation_space)
+        self._reference = np.array(bundle.architecture.reference, np.intp)
+        self._encoder = ObservationEncoder(self.observation_space)
+        self._state_size = bundle.architecture.state_size
         self._std = self._scale[0] * np.exp(bundle.tensors["log_std"].astype(np.float64))
 
     @classmethod
@@ -100,8 +102,8 @@ class Policy:
         logits, next_state = network.forward_sequence(batch, state) if consecutive else network.forward(batch, state)
         if count := self.layout.continuous_count:
             mean, logits = self._centre + self._scale * logits[:, :count], logits[:, count:]
-            if self._reference:
-                mean += self._encoder.features(batch)[:, self._reference]
+            if self._reference.size:
+                mean += self._encoder.features(batch).take(self._reference, axis=1)
         else:
             mean = logits[:, :0]
         if mask is not None:
@@ -122,7 +124,7 @@ class Policy:
         return allowed
 
     def checked_state(self, state: Any, count: int) -> Array | None:
-        size = self.bundle.architecture.state_size
+        size = self._state_size
         if state is None or not size:
             return None
         values = _numbers(state)

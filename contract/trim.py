@@ -46,6 +46,8 @@ class Trim:
         return cls(elements, np.array(flats), features, _authority(given["by"], count))
 
     def references(self, batch: Array) -> Array:
+        if batch.ndim == 2 and not batch.dtype.names:
+            return batch.take(self.flat, axis=1).astype(np.float64)
         return np.stack([element.of(batch) for element in self.elements], axis=1)
 
     def reference_in(self, plain: Any) -> Array:
@@ -59,13 +61,16 @@ class Trim:
         return np.array([found])
 
     def eased(self, wanted: Array, reference: Array, trim_before: Array) -> Array:
-        centre = reference + trim_before
-        eased: Array = wanted.clip(centre - EASING_SHARE * self.by, centre + EASING_SHARE * self.by)
-        return eased
+        return within(wanted, reference + trim_before, EASING_SHARE * self.by)
 
     def within(self, wanted: Array, reference: Array) -> Array:
-        held: Array = np.minimum(np.maximum(wanted, reference - self.by), reference + self.by)
-        return held
+        return within(wanted, reference, self.by[None])
+
+
+def within(wanted: Array, centre: Array, reach: Array) -> Array:
+    """The nearest values that lie no further than `reach` from `centre`."""
+    held: Array = np.minimum(np.maximum(wanted, centre - reach), centre + reach)
+    return held
 
 
 def _reference(name: str, observation: Space, action: Space) -> Element:
