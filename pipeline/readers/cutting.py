@@ -99,13 +99,15 @@ class _ParquetCutter:
         self._held, self._first_held = opened.schema_arrow.empty_table(), 0
 
     def cut(self, start: Bookmark | None) -> tuple[bytes, bool]:
-        first, size = start.line - 1 if start else 0, 0
+        """Where a piece ends follows from its bookmark alone, so that `verify` can cut the same one again."""
+        first = start.line - 1 if start else 0
+        already_read = start.landmarks[-1].line if start and start.landmarks else first
         self._drop_before(first)
         for batch in self._batches:
             self._held = pa.concat_tables([self._held, pa.Table.from_batches([batch], self._held.schema)])
             self._drop_before(first)
-            size += batch.nbytes * bool(len(self._held))
-            if size >= PIECE_BYTES or len(self._held) >= PIECE_BYTES // _BYTES_FOR_A_ROW:
+            new = self._held.slice(min(already_read - self._first_held, len(self._held)))
+            if len(new) >= PIECE_BYTES // _BYTES_FOR_A_ROW or (len(new) and new.nbytes >= PIECE_BYTES):
                 break
         if not parquet.is_plain(self._held):
             raise NeedsWholeFileError

@@ -110,8 +110,8 @@ LAYOUTS = {
 
 @pytest.fixture
 def cut_small(monkeypatch):
-    def apply(data):
-        monkeypatch.setattr(cutting, "PIECE_BYTES", len(data) // 5)
+    def apply(data, pieces=5):
+        monkeypatch.setattr(cutting, "PIECE_BYTES", len(data) // pieces)
         monkeypatch.setattr(cutting, "_BYTES_FOR_A_ROW", 16)
         monkeypatch.setattr(cutting.parquet, "_VALUES_AT_ONCE", 256)
         monkeypatch.setattr(reading, "BOOKMARKED_FROM_BYTES", 0)
@@ -216,9 +216,9 @@ def test_a_copy_under_another_name_counts_once(cut_small):
     assert (record.outcome, record.duplicate_of, workspace.state.row_count) == ("duplicate", "inbox/log.csv", COUNT)
 
 
-@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
-def test_each_part_can_be_rebuilt_from_the_file(cut_small, name):
-    cut_small(data := logs.encode(name, endless()))
+@pytest.mark.parametrize(("name", "pieces"), [("log.csv", 5), *(("log.parquet", count) for count in (2, 3, 4, 5, 7))])
+def test_each_part_can_be_rebuilt_from_the_file(cut_small, name, pieces):
+    cut_small(data := logs.encode(name, endless()), pieces)
     ingest(workspace := store_with(name, data), final=True)
     expected = meaning_of(workspace)
     for part in workspace.state.parts:

@@ -71,7 +71,7 @@ def test_advantages_losses_and_gradients_are_stable_baselines(task, action):
 
     with torch.no_grad():  # Away from the parent, so that the clip matters.
         for parameter in model.policy.parameters():
-            parameter += 0.08 * torch.randn_like(parameter)
+            parameter += 0.15 * torch.randn_like(parameter)
     copy_weights(model.policy, learner)
     model.train()
     everything = Minibatch(np.arange(STEPS), STEPS)
