@@ -16,12 +16,14 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 from slowloop.collector import Collector
 from slowloop.contract import Policy, open_store
 from slowloop.pipeline import load_steps
 from slowloop.pipeline.garbage import collect_garbage
 from slowloop.pipeline.ingest import ingest
+from slowloop.pipeline.intake import reading
 from slowloop.pipeline.status import status
 from tests.support import logs
 from tests.support.faults import Intercepted, full_disk
@@ -30,6 +32,7 @@ from tests.support.histories import play, write_history
 KEPT = Path(__file__).parent / "kept"
 OBSERVATIONS = [[0.0, 0.0], [1.5, -0.5], [-3.0, 2.0]]
 UNSENT_STEPS = 5  # Three in a file that could not be uploaded, and two in the journal, of an open episode.
+GROWING_LOG, LOGGED_STEPS = "log.csv", 400
 STATUS_KEYS = ("policy_version", "steps", "excluded_by_reason", "episodes", "reward_sum", "files")
 COLUMNS = [
     "source",
@@ -56,6 +59,12 @@ def facts_of(store):
     }
 
 
+def write_growing_log(store):
+    """A second store, whose ledger holds a bookmark in a log that has yet to grow."""
+    with mock.patch.object(reading, "BOOKMARKED_FROM_BYTES", 0):
+        logs.deliver(logs.experiment(store), GROWING_LOG, logs.episode(0, LOGGED_STEPS, end=None, version=None))
+
+
 def write_archive(target):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
@@ -71,6 +80,7 @@ def write_archive(target):
             play(rig, 2, seed=201, end=False)
         forget_this_machine(workdir / "collector.sqlite", folder)
         (folder / "facts.json").write_text(json.dumps(facts_of(store)))
+        write_growing_log(open_store(folder / "growing"))
         pack(folder, target)
 
 

@@ -81,3 +81,14 @@ def test_a_damaged_part_is_rebuilt_as_that_release_wrote_it(kept):
     verify(kept)
     assert verify(kept).problems == []
     assert len(load_steps(kept)) == status(kept)["steps"]["accepted"]
+
+
+def test_a_log_grows_on_from_its_bookmark(kept, tmp_path):
+    if not (tmp_path / "growing").exists():
+        pytest.skip("That release set no bookmarks.")
+    store, key = open_store(tmp_path / "growing"), f"inbox/{keep.GROWING_LOG}"
+    store.write(key, store.read(key) + f"0,{keep.LOGGED_STEPS},1.5,2.5,1,7.0,True,False\n".encode())
+    [record] = ingest(store).files
+    assert (record.steps, record.piece_from > 1) == (1, True)
+    assert load_steps(store).reward.tolist() == [1.0] * keep.LOGGED_STEPS + [7.0]
+    assert verify(store).problems == []
