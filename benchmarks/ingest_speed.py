@@ -138,14 +138,14 @@ def peak_growth(store: str, file: Path, small_file: Path, count: int, *, commit:
         ingest_all(store, count)
     else:
         parse_file(file.name, file.read_bytes(), experiment)
-    return peak() - before - file.stat().st_size
+    return peak() - before
 
 
 def memory(folder: Path) -> None:
     observation = {"type": "box", "shape": list(IMAGE_SHAPE), "dtype": "uint8"}
     pixels = np.random.default_rng(0).integers(256, size=(IMAGE_COUNT, *IMAGE_SHAPE), dtype=np.uint8)
     table = log(IMAGE_COUNT, pixels)
-    print(f"\nPeak memory beyond the file's own bytes, as a multiple of its {pixels.nbytes / 1e6:.0f} MB of pixels")
+    print(f"\nPeak memory beyond the libraries', as a multiple of its {pixels.nbytes / 1e6:.0f} MB of pixels")
     print(f"{'format':<9}{'validated':>10}{'committed':>11}")
     for ending in ("parquet", "npz", "jsonl"):
         rows = table if ending == "npz" else with_closing_rows(table)
