@@ -17,6 +17,7 @@ PIECE_BYTES = 32 * 2**20
 _MOST_LINES_IN_A_CELL = 100
 _BYTES_FOR_A_ROW = 128  # About what its identity and flags take in memory, however narrow it is.
 _PARQUET_SHRINKS_BY = 4
+_WHOLE_PARQUET_BYTES = 128 * 2**20  # Decoded. Up to here, pieces would cost more time than their memory is worth.
 
 
 class Cutter(Protocol):
@@ -94,8 +95,11 @@ class _ParquetCutter:
 
     def __init__(self, file: IO[bytes]) -> None:
         opened = parquet.open_checked(file)
+        rows = opened.metadata.num_rows
+        if max(parquet.least_decoded_size(opened.metadata), rows * _BYTES_FOR_A_ROW) <= _WHOLE_PARQUET_BYTES:
+            raise NeedsWholeFileError
         self._batches: Iterator[pa.RecordBatch] = parquet.batches_of(opened)
-        self._row_count = opened.metadata.num_rows
+        self._row_count = rows
         self._held, self._first_held = opened.schema_arrow.empty_table(), 0
 
     def cut(self, start: Bookmark | None) -> tuple[bytes, bool]:

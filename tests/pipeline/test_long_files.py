@@ -113,6 +113,7 @@ def cut_small(monkeypatch):
     def apply(data, pieces=5):
         monkeypatch.setattr(cutting, "PIECE_BYTES", len(data) // pieces)
         monkeypatch.setattr(cutting, "_BYTES_FOR_A_ROW", 16)
+        monkeypatch.setattr(cutting, "_WHOLE_PARQUET_BYTES", 0)
         monkeypatch.setattr(cutting.parquet, "_VALUES_AT_ONCE", 256)
         monkeypatch.setattr(reading, "BOOKMARKED_FROM_BYTES", 0)
         for module in (resuming, historian_resuming):

@@ -56,14 +56,23 @@ def open_checked(source: IO[bytes]) -> pq.ParquetFile:
     return pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False, buffer_size=2**16)
 
 
+def least_decoded_size(metadata: pq.FileMetaData) -> int:
+    return max(
+        sum(chunk.num_values * _LEAST_BYTES.get(chunk.physical_type, 1) for chunk in _chunks(metadata)),
+        sum(int(metadata.row_group(index).total_byte_size) for index in range(metadata.num_row_groups)),
+    )
+
+
+def _chunks(metadata: pq.FileMetaData) -> list[pq.ColumnChunkMetaData]:
+    row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    return [group.column(index) for group in row_groups for index in range(group.num_columns)]
+
+
 def batches_of(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     metadata = file.metadata
     limits.check_table_size(metadata.num_rows, metadata.num_columns)
-    row_groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    chunks = [group.column(index) for group in row_groups for index in range(group.num_columns)]
-    values = sum(chunk.num_values for chunk in chunks)
-    limits.check_decoded_size(sum(chunk.num_values * _LEAST_BYTES.get(chunk.physical_type, 1) for chunk in chunks))
-    limits.check_decoded_size(sum(group.total_byte_size for group in row_groups))
+    limits.check_decoded_size(least_decoded_size(metadata))
+    values = sum(chunk.num_values for chunk in _chunks(metadata))
     size = 0
     for batch in file.iter_batches(max(_VALUES_AT_ONCE * metadata.num_rows // max(values, 1), 1)):
         limits.check_decoded_size(size := size + batch.get_total_buffer_size())
