@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from slowloop.contract import keys
 from slowloop.contract.bundle import BundleRef
 from slowloop.contract.settings import Experiment
 from slowloop.pipeline.bookmarks import Bookmark
@@ -68,6 +69,10 @@ class FileRecord(Record, frozen=True, kw_only=True):
     def why_no_step(self) -> str:
         """Empty if it gave a step, or if its outcome, a warning or `waiting` already says why it gave none."""
         if self.outcome != "accepted" or self.steps or self.waiting or self.warnings:
+            return ""
+        if self.rows and keys.is_collector_file(
+            self.key
+        ):  # It sends an episode's end on its own as a matter of course.
             return ""
         if self.rows:
             return "No new row has an action: it holds final observations, late rewards or corrections."
