@@ -72,7 +72,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
             return ""
         if self.rows and keys.is_collector_file(
             self.key
-        ):  # It sends an episode's end on its own as a matter of course.
+        ):  # It often sends an episode's end on its own.
             return ""
         if self.rows:
             return "No new row has an action: it holds final observations, late rewards or corrections."
