@@ -70,9 +70,7 @@ class FileRecord(Record, frozen=True, kw_only=True):
         """Empty if it gave a step, or if its outcome, a warning or `waiting` already says why it gave none."""
         if self.outcome != "accepted" or self.steps or self.waiting or self.warnings:
             return ""
-        if self.rows and keys.is_collector_file(
-            self.key
-        ):  # It often sends an episode's end on its own.
+        if self.rows and keys.is_collector_file(self.key):  # It often sends an episode's end on its own.
             return ""
         if self.rows:
             return "No new row has an action: it holds final observations, late rewards or corrections."
