@@ -13,7 +13,7 @@ def as_plain_table(data: bytes, request: Request) -> tuple[bytes, Request]:
     """The same lines, with all but the names and the data emptied, and a mapping that says how they are written."""
     stated = re.search(rb"^Separator([\t,])", data, re.MULTILINE)
     separator = stated[1].decode() if stated else "\t"
-    lines = data.decode().replace("\r\n", "\n").split("\n")
+    lines = [line.rstrip(" \r") for line in data.decode().split("\n")]
     tags: dict[str, list[str]] = {}
     names: list[str] = []
     names_line, samples, in_special_block = 0, 0, False

@@ -74,6 +74,7 @@ TEXTS = {
     "lvm, no times, decimal commas": (labview("No", mark=","), OF_LABVIEW),
     "lvm, a time for each channel": (labview("Multi"), OF_LABVIEW),
     "lvm, segments": (labview("No", segments=2), OF_LABVIEW),
+    "lvm, spaces at the line ends": (labview("No", mark=",", segments=2).replace("\n", " \n"), OF_LABVIEW),
     "chatter": ("Booting v1.2\nt,T,p,u\n" + among_chatter(lines("{},{},{},{}")), BY_NAME),
     "chatter, no header": ("Booting v1.2\n" + among_chatter(lines("{},{},{},{}")), BY_NUMBER),
     "chatter, spaces": ("Booting v1.2\n" + among_chatter(lines("{} {} {} {}")), BY_NUMBER),
